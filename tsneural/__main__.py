@@ -1,0 +1,3 @@
+from tsneural.cli import main
+
+raise SystemExit(main())

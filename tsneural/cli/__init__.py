@@ -1,0 +1,37 @@
+"""The ``tsneural`` command. Subcommands import their engines only when they run."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tsneural.cli import arg, fit, sfs, svgd, train
+from tsneural.errors import InputError
+from tsneural.version import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a subcommand and return the exit status."""
+    parser = _Parser(prog="tsneural", description="Demographic fits, genealogies and posteriors.")
+    parser.add_argument("-V", "--version", action="version", version=f"tsneural {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (fit, sfs, arg, svgd, train):
+        module.add_parser(commands)
+    args = parser.parse_args(arguments)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tsneural").setLevel(max(logging.WARNING - 10 * args.verbose, logging.DEBUG))
+    try:
+        args.run(args)
+    except (InputError, ImportError, OSError) as error:
+        print("tsneural: error:", " ".join(str(error).split()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tsneural: interrupted", file=sys.stderr)
+        return 130
+    return 0

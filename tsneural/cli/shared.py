@@ -1,0 +1,70 @@
+"""Options and output handling that the subcommands share."""
+
+import argparse
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+
+from tsneural.errors import InputError
+from tsneural.optional import import_extra
+
+SCHEDULER_TIMEOUT_SECONDS = 10
+
+
+def add_command(
+    commands: argparse._SubParsersAction, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    """Add a subcommand, with the options that every one has."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="log more; may be repeated")
+    parser.add_argument("-f", "--force", action="store_true", help="overwrite existing output")
+    return parser
+
+
+def add_seed_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-s", "--random-seed", type=int, help="default: drawn, and recorded in the output")
+
+
+def add_parallel_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-p", "--progress", action="store_true", help="show a progress bar")
+    parser.add_argument("-t", "--num-threads", type=int, help="default: all cores")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the tasks on this Dask scheduler")
+
+
+@contextlib.contextmanager
+def open_executor(args: argparse.Namespace) -> Iterator[Executor | None]:
+    """Yield the Dask cluster named by ``--scheduler``, or None for the local cores."""
+    if args.scheduler is None:
+        yield None
+        return
+    distributed = import_extra("distributed", extra="dask")
+    try:
+        client = distributed.Client(args.scheduler, timeout=SCHEDULER_TIMEOUT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {args.scheduler}: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def check_outputs(args: argparse.Namespace, *paths: Path) -> None:
+    """Refuse, before any work, outputs that exist without ``--force`` or that cannot be written."""
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        if path.exists() and not args.force:
+            raise InputError(f"{path} exists; choose another output, or pass --force to overwrite it")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"cannot write {path}: {folder} is not a writable folder")
+
+
+@contextlib.contextmanager
+def resume_folder(output: Path) -> Iterator[Path]:
+    """Yield a folder for finished tasks beside ``output``. It stays only if the command is interrupted."""
+    folder = output.with_name(f".{output.name}.tsneural-resume")
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The expected site frequency spectrum: solver, networks, likelihood and fitting."""
