@@ -1,0 +1,76 @@
+"""Spans of time in which nothing changes but sizes, and the events between them.
+
+Times, sizes, rates and proportions are indices into a vector of numbers, in generations, so a cut
+serves every parameter value that keeps events in the same order, and any framework can differentiate
+through it. Everything runs forward in time.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tsneural.demography.history import Epoch
+
+
+class Flow(NamedTuple):
+    """Each generation ``dest`` takes the share ``rate`` of its parents from ``source``."""
+
+    dest: int
+    source: int
+    rate: int
+
+
+class Birth(NamedTuple):
+    """``dest`` appears as a mixture of ``sources``, whose proportions sum to 1."""
+
+    dest: int
+    sources: tuple[int, ...]
+    proportions: tuple[int, ...]
+
+
+class Pulse(NamedTuple):
+    """``sources`` replace these proportions of ``dest``, all at once."""
+
+    dest: int
+    sources: tuple[int, ...]
+    proportions: tuple[int, ...]
+
+
+class Sample(NamedTuple):
+    """The genomes of one axis of the spectrum are drawn from ``deme``."""
+
+    axis: int
+    deme: int
+
+
+Event = Birth | Pulse | Sample
+
+
+class Slice(NamedTuple):
+    """A span with one epoch for each deme, then the events at its end, in order.
+
+    The first slice has no ``start``. A deme that the next slice lacks ends after the events.
+    """
+
+    start: int | None
+    end: int
+    demes: tuple[int, ...]
+    epochs: tuple[Epoch, ...]
+    flows: tuple[Flow, ...]
+    events: tuple[Event, ...]
+
+
+def size_at(epoch: Epoch, time: Any, numbers: Any) -> Any:
+    """Return an epoch's size at a time. ``numbers[i]`` may be a float or any framework's array."""
+    start, end = numbers[epoch.start_size], numbers[epoch.end_size]
+    if epoch.constant:
+        return start
+    elapsed = (numbers[epoch.start_time] - time) / (numbers[epoch.start_time] - numbers[epoch.end_time])
+    return start + elapsed * (end - start) if epoch.linear else start * (end / start) ** elapsed
+
+
+def ancestral_demes(demes: Iterable[int], flows: Sequence[Flow]) -> set[int]:
+    """Return the demes that lineages in ``demes`` can reach by migration, back in time."""
+    reached = set(demes)
+    while more := {flow.source for flow in flows if flow.dest in reached} - reached:
+        reached |= more
+    return reached

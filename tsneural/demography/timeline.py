@@ -1,0 +1,204 @@
+"""The cut of a model into time slices, for one set of samples."""
+
+import bisect
+import collections
+import math
+import numbers as number_types
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tsneural.demography.documents import GraphLike, load_graph
+from tsneural.demography.history import Epoch, History
+from tsneural.demography.model import Model, Values
+from tsneural.demography.slices import Birth, Event, Flow, Pulse, Sample, Slice, ancestral_demes
+from tsneural.errors import InputError, whole_number
+
+MAX_CACHED_CUTS = 256
+_ANCIENT_NAME = re.compile(r"(.+)_sampled_(\d+)(?:_(\d+))?")  # moments' spelling of A at time 100.5
+
+
+class Timeline:
+    """A graph or ``Model`` with samples: its vector of numbers, and its slices at any parameter values.
+
+    ``samples`` counts the genomes of each axis, named after its deme or, as moments names ancient
+    samples, like ``A_sampled_100_0``. ``sample_times`` are in the graph's units, by axis name; a deme
+    is otherwise sampled at its end. The numbers are ``offset + matrix @ values``. Slices hold only
+    demes that can be ancestral to the samples, numbered as in ``deme_names``.
+    """
+
+    def __init__(
+        self,
+        model: Model | GraphLike,
+        samples: Mapping[str, int],
+        sample_times: Mapping[str, float] | None = None,
+    ) -> None:
+        self.model = model if isinstance(model, Model) else None
+        self._history = model.history if isinstance(model, Model) else History(load_graph(model))
+        self.deme_names = [deme.name for deme in self._history.demes]
+        if not isinstance(samples, Mapping) or not samples:
+            raise InputError("samples must map deme names to numbers of genomes, such as {'A': 20}")
+        self.sample_names = list(samples)
+        self.sample_sizes = tuple(
+            whole_number(f"the sample size of {name}", n) for name, n in samples.items()
+        )
+        if sum(self.sample_sizes) < 2:
+            raise InputError("at least two genomes must be sampled")
+        if unknown := set(sample_times or ()) - set(samples):
+            raise InputError(f"sample_times names {unknown.pop()}, which is not among the samples")
+        numbers = self._history.numbers.copy()
+        self._samples = []
+        for name in samples:
+            deme, time = self._locate(name, (sample_times or {}).get(name))
+            default = self._history.demes[deme].end_time
+            self._samples.append((deme, default if time is None else numbers.add(time)))
+        self.offset, self.matrix = numbers.affine(len(self.model.names) if self.model else 0)
+        self._is_fixed = ~self.matrix.any(axis=1)
+        self._times = np.array(sorted(self._time_indices()))
+        self._order_is_fixed = bool(self._is_fixed[self._times].all())
+        self._cuts: dict[bytes, tuple[Slice, ...]] = {}
+        self.slices(self.numbers())  # refuses at once a model that cannot work
+
+    def numbers(self, values: Values | None = None) -> np.ndarray:
+        """Return the numbers at these parameter values, refusing values that give no valid graph."""
+        if self.model is None:
+            return self.offset
+        return self.offset + self.matrix @ self.model.check(values)
+
+    def order(self, numbers: np.ndarray) -> bytes:
+        """Return a key that is the same for all numbers that share their slices."""
+        if self._order_is_fixed:
+            return b""
+        times = numbers[self._times]
+        return np.sort(times).searchsorted(times).tobytes()
+
+    def has_ties(self, numbers: np.ndarray) -> bool:
+        """Return whether a free time equals another by chance, so that slices hide its derivative."""
+        return len(np.unique(numbers[self._times])) < len(self._times)
+
+    def slices(self, numbers: np.ndarray) -> tuple[Slice, ...]:
+        """Return the slices from the roots to the latest sample."""
+        key = self.order(numbers)
+        cut = self._cuts.get(key)
+        if cut is None:
+            if len(self._cuts) >= MAX_CACHED_CUTS:
+                self._cuts.clear()
+            cut = self._cuts[key] = self._cut(numbers.tolist())
+        return cut
+
+    def _locate(self, name: str, time: float | None) -> tuple[int, float | None]:
+        ancient = None if name in self.deme_names else _ANCIENT_NAME.fullmatch(str(name))
+        if ancient and time is None:
+            time = float(f"{ancient[2]}.{ancient[3] or 0}")
+        deme = ancient[1] if ancient else name
+        if deme not in self.deme_names:
+            raise InputError(f"the model has no deme called {deme}; it has {', '.join(self.deme_names)}")
+        if time is not None and not (isinstance(time, number_types.Real) and 0 <= time < math.inf):
+            raise InputError(f"the sample time of {name} must be a finite number, 0 or more, not {time!r}")
+        return self.deme_names.index(deme), None if time is None else time / self._history.generation_time
+
+    def _time_indices(self) -> set[int]:
+        history = self._history
+        indices: set[int | None] = {time for _, time in self._samples}
+        indices.update(deme.start_time for deme in history.demes)
+        indices.update(epoch.end_time for deme in history.demes for epoch in deme.epochs)
+        indices.update(time for m in history.migrations for time in (m.start_time, m.end_time))
+        indices.update(pulse.time for pulse in history.pulses)
+        return {index for index in indices if index is not None}
+
+    def _is_zero(self, index: int) -> bool:
+        return bool(self._is_fixed[index] and self.offset[index] == 0)
+
+    def _cut(self, numbers: Sequence[float]) -> tuple[Slice, ...]:
+        """Walk back from the latest sample, following the demes that may hold its ancestors."""
+        index_of = {numbers[index]: index for index in self._times.tolist()}
+        latest = min(numbers[time] for _, time in self._samples)
+        times = sorted(time for time in index_of if time >= latest)
+        events_at = self._events(numbers)
+        slices: list[Slice] = []
+        lineages: set[int] = set()
+        for time, earlier in zip(times, [*times[1:], None], strict=True):
+            events = self._follow_back(events_at.get(time, []), lineages)
+            flows = self._flows(numbers, time)
+            lineages = ancestral_demes(lineages, flows)
+            demes = tuple(sorted(lineages))
+            epochs = tuple(self._epoch(deme, numbers, time) for deme in demes)
+            used = tuple(flow for flow in flows if flow.dest in lineages)
+            start = None if earlier is None else index_of[earlier]
+            if not events and slices[-1][2:5] == (demes, epochs, used):
+                slices[-1] = slices[-1]._replace(start=start)
+            else:
+                slices.append(Slice(start, index_of[time], demes, epochs, used, events))
+        self._require_common_ancestor(slices[-1])
+        return tuple(reversed(slices))
+
+    def _events(self, numbers: Sequence[float]) -> dict[float, list[Event]]:
+        """At one time births come first, then pulses as listed, then samples."""
+        events: dict[float, list[Event]] = collections.defaultdict(list)
+        for i, deme in enumerate(self._history.demes):
+            if deme.start_time is not None:
+                events[numbers[deme.start_time]].append(Birth(i, deme.ancestors, deme.proportions))
+        for time, dest, sources, proportions in self._history.pulses:
+            shares = {s: p for s, p in zip(sources, proportions, strict=True) if not self._is_zero(p)}
+            indices = list(shares.values())
+            replaces_all = self._is_fixed[indices].all() and math.isclose(self.offset[indices].sum(), 1)
+            if shares:
+                kind = Birth if replaces_all else Pulse
+                events[numbers[time]].append(kind(dest, tuple(shares), tuple(indices)))
+        for axis, (i, time) in enumerate(self._samples):
+            deme = self._history.demes[i]
+            start = math.inf if deme.start_time is None else numbers[deme.start_time]
+            if not start > numbers[time] >= numbers[deme.end_time]:
+                unit = self._history.generation_time
+                raise InputError(
+                    f"{self.sample_names[axis]} is sampled at time {numbers[time] * unit:g}, but {deme.name} "
+                    f"lives from {start * unit:g} to {numbers[deme.end_time] * unit:g}"
+                )
+            events[numbers[time]].append(Sample(axis, i))
+        return events
+
+    @staticmethod
+    def _follow_back(events: list[Event], lineages: set[int]) -> tuple[Event, ...]:
+        """Move ``lineages`` to before the events, and return the events that touch them."""
+        kept: list[Event] = []
+        for event in reversed(events):
+            if isinstance(event, Sample):
+                lineages.add(event.deme)
+            elif event.dest in lineages:
+                if isinstance(event, Birth):
+                    lineages.remove(event.dest)
+                lineages.update(event.sources)
+            else:
+                continue
+            kept.append(event)
+        return tuple(reversed(kept))
+
+    def _flows(self, numbers: Sequence[float], time: float) -> list[Flow]:
+        """Return the migrations that run just before ``time``."""
+        flows: dict[tuple[int, int], Flow] = {}
+        for source, dest, rate, start_time, end_time in self._history.migrations:
+            pair = self._history.demes[source], self._history.demes[dest]
+            starts = (start_time, pair[0].start_time, pair[1].start_time)
+            ends = (end_time, pair[0].end_time, pair[1].end_time)
+            if (
+                all(start is None or numbers[start] > time for start in starts)
+                and all(end is None or numbers[end] <= time for end in ends)
+                and not self._is_zero(rate)
+            ):
+                if (dest, source) in flows:
+                    raise InputError(f"two migrations from {pair[0].name} to {pair[1].name} overlap in time")
+                flows[dest, source] = Flow(dest, source, rate)
+        return list(flows.values())
+
+    def _epoch(self, deme: int, numbers: Sequence[float], time: float) -> Epoch:
+        epochs = self._history.demes[deme].epochs
+        return epochs[bisect.bisect_left(epochs, -time, key=lambda epoch: -numbers[epoch.end_time])]
+
+    def _require_common_ancestor(self, roots: Slice) -> None:
+        if not set.intersection(*(ancestral_demes([deme], roots.flows) for deme in roots.demes)):
+            names = ", ".join(self.deme_names[deme] for deme in roots.demes)
+            raise InputError(
+                f"sampled lineages can never meet: they may end in separate roots ({names}) that no lasting "
+                "migration joins; give the roots a common ancestor, or migration with no start_time"
+            )
