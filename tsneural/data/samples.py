@@ -1,0 +1,129 @@
+"""Sample lists and sample-to-deme tables."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tsneural.data.formats import is_path
+from tsneural.data.records import Source
+from tsneural.data.tables import listed, read_rows
+from tsneural.errors import InputError
+from tsneural.files import PathLike
+
+SAMPLE_HEADINGS = {"sample", "samples", "sampleid", "samplename", "id", "iid", "name", "ind", "individual"}
+DEME_HEADINGS = {"deme", "demes", "pop", "popid", "population", "populations", "group"}
+
+
+def choose_individuals(source: Source, samples: Any) -> np.ndarray:
+    """Return the indices of a list of names, of ``"a,b,c"``, of a file of names, or of all for None."""
+    if samples is None:
+        return index_of(source, source.individuals, source.name)
+    if is_path(samples) and os.path.isfile(samples):
+        return index_of(source, _read_list(samples, set(source.individuals)), os.fspath(samples))
+    if isinstance(samples, os.PathLike):
+        raise InputError(f"cannot read the sample list {samples}: there is no such file")
+    if isinstance(samples, str):
+        names = [name.strip() for name in samples.split(",") if name.strip()]
+        return index_of(source, names, "the sample list (which is not the name of a file)")
+    if not isinstance(samples, Iterable):
+        raise InputError(f"samples must be a list of names or a file of them, not {samples!r}")
+    return index_of(source, [str(name) for name in samples], "the sample list")
+
+
+def index_of(source: Source, names: Sequence[str], origin: str) -> np.ndarray:
+    """Return where each name stands among the source's individuals."""
+    counts = Counter(source.individuals)
+    if unknown := [name for name in names if name not in counts]:
+        raise InputError(
+            f"{origin} names {listed(unknown)}, which {source.name} lacks (it has "
+            f"{listed(source.individuals, 3)}); correct the names or leave them out"
+        )
+    if repeated := [name for name, count in Counter(names).items() if count > 1 or counts[name] > 1]:
+        raise InputError(f"the samples {listed(repeated)} are named more than once; give each its own name")
+    if not names:
+        raise InputError(f"{origin} has no samples")
+    places = {name: i for i, name in enumerate(source.individuals)}
+    return np.array([places[name] for name in names])
+
+
+def _is_heading(cell: str, headings: set[str]) -> bool:
+    return "".join(filter(str.isalnum, cell.lower())) in headings
+
+
+def _read_list(path: PathLike, known: set[str]) -> list[str]:
+    names: list[str] = []
+    for _, cells in read_rows(path, min_columns=1):
+        name = next((cell for cell in [*cells, *cells[0].split()] if cell in known), None)
+        is_title = name is None and (" " in cells[0] or _is_heading(cells[0], SAMPLE_HEADINGS))
+        if names or not is_title:
+            names.append(name or cells[0])
+    return names
+
+
+def assign_demes(source: Source, table: Any, pop_ids: Sequence[str] | None) -> dict[str, np.ndarray]:
+    """Return the individuals of each deme, in the order of ``pop_ids`` or else of the table.
+
+    ``table`` is a file, or maps each sample to its deme or each deme to its samples.
+    """
+    origin = os.fspath(table) if is_path(table) else "the sample table"
+    pairs = _read_table(table, source) if is_path(table) else _pairs(table)
+    members: dict[str, list[str]] = {}
+    for sample, deme in dict.fromkeys(pairs):
+        members.setdefault(deme, []).append(sample)
+    spellings = Counter(deme.lower() for deme in members)
+    if alike := [deme for deme in members if spellings[deme.lower()] > 1]:
+        raise InputError(f"{origin} has demes that differ only in case, {listed(alike)}; spell them one way")
+    if unknown := [deme for deme in pop_ids or () if deme not in members]:
+        raise InputError(f"{origin} has no deme {listed(unknown)}; its demes are {listed(members)}")
+    members = {deme: members[deme] for deme in pop_ids or members}
+    indices = index_of(source, [sample for samples in members.values() for sample in samples], origin)
+    ends = np.cumsum([len(samples) for samples in members.values()])
+    return dict(zip(members, np.split(indices, ends[:-1]), strict=True))
+
+
+def _pairs(table: Any) -> list[tuple[str, str]]:
+    if not isinstance(table, Mapping):
+        raise InputError("the sample table must be a file, or a dict from each sample's name to its deme")
+    if all(isinstance(value, Iterable) and not isinstance(value, str) for value in table.values()):
+        return [(str(sample), str(deme)) for deme, samples in table.items() for sample in samples]
+    return [(str(sample), str(deme)) for sample, deme in table.items()]
+
+
+def _read_table(path: PathLike, source: Source) -> list[tuple[str, str]]:
+    known = set(source.individuals)
+    rows = list(read_rows(path, min_columns=2))
+    matches = Counter(column for _, cells in rows for column, cell in enumerate(cells) if cell in known)
+    if not matches:
+        raise InputError(
+            f"{path} names none of the samples of {source.name} ({listed(source.individuals, 3)}); "
+            "give one sample and its deme on each line"
+        )
+    # PLINK's tables may hold the name twice, as family and as individual.
+    name_columns = sorted(column for column, count in matches.items() if count == max(matches.values()))
+    sample_column = name_columns[0]
+    first = next(i for i, (_, cells) in enumerate(rows) if known.intersection(cells[sample_column:][:1]))
+    deme_column = _deme_column(path, [cells for _, cells in rows[:first]], rows[first][1], name_columns)
+    demes = {cell for _, cells in rows[first:] for cell in cells[deme_column:][:1]}
+    pairs: list[tuple[str, str]] = []
+    for i, (number, cells) in enumerate(rows):
+        sample, deme = ("".join(cells[column:][:1]) for column in (sample_column, deme_column))
+        if i < first and deme not in demes:
+            continue  # a title or the headings, whereas a misspelt first sample shares its deme
+        if not sample or not deme:
+            raise InputError(f"{path}, line {number}: expected a sample and its deme, found {listed(cells)}")
+        pairs.append((sample, deme))
+    return pairs
+
+
+def _deme_column(path: PathLike, titles: list[list[str]], row: list[str], name_columns: list[int]) -> int:
+    for cells in titles[-1:]:
+        for column, cell in enumerate(cells):
+            if _is_heading(cell, DEME_HEADINGS):
+                return column + max(0, len(row) - len(cells))  # R gives its row names no heading
+    others = [column for column, cell in enumerate(row) if cell and column not in name_columns]
+    if len(others) > 1 and others[0] < name_columns[0]:
+        raise InputError(f"{path}: cannot tell which column holds the demes; give it the heading 'deme'")
+    return others[0] if others else name_columns[0] + 1

@@ -1,0 +1,113 @@
+"""Tree sequences as a source of records."""
+
+import functools
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tskit
+
+from tsneural.data.genome import Region
+from tsneural.data.records import (
+    ABSENT,
+    BASE,
+    MAX_ALLELES,
+    Records,
+    Source,
+    records_per_chunk,
+)
+from tsneural.errors import InputError
+from tsneural.files import PathLike
+
+NAME_KEYS = ("name", "variant_data_sample_id", "sample_id")
+
+
+def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
+    """Return a tree sequence as it is, or load it from a tskit or tszip file."""
+    if isinstance(source, tskit.TreeSequence):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a tree sequence or its path, not {type(source).__name__}")
+    load = tskit.load
+    if zipfile.is_zipfile(source):
+        import tszip  # slow to import, so only for the files that need it
+
+        load = tszip.decompress
+    try:
+        return load(os.fspath(source))
+    except MemoryError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror or error}") from None
+    except Exception as error:  # tskit, tszip, zarr and their codecs share no base class
+        raise InputError(
+            f"{source} is not a tree sequence, or is truncated or damaged ({error or type(error).__name__})"
+        ) from None
+
+
+def group_samples(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
+    """Return the name and the sample nodes of each individual; a node without one stands alone."""
+    groups: dict[int, list[int]] = {}
+    owners = ts.nodes_individual
+    for node in ts.samples().tolist():
+        groups.setdefault(int(owners[node]) if owners[node] != tskit.NULL else -1 - node, []).append(node)
+    names = [_name(ts.individual(owner).metadata) if owner >= 0 else None for owner in groups]
+    if None in names or len(set(names)) < len(names):
+        names = [f"tsk_{i}" for i in range(len(groups))]  # as in the VCF that tskit writes
+    return tuple(map(str, names)), list(groups.values())
+
+
+def _name(metadata: Any) -> str | None:
+    if not isinstance(metadata, dict):
+        return None
+    return next((str(metadata[key]) for key in NAME_KEYS if metadata.get(key) is not None), None)
+
+
+def population_name(ts: tskit.TreeSequence, population: int) -> str:
+    if population == tskit.NULL:
+        return "pop_0" if ts.num_populations == 0 else "unassigned"
+    return _name(ts.population(population).metadata) or f"pop_{population}"
+
+
+def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
+    names, nodes = group_samples(ts)
+    read = functools.partial(_read, ts, nodes)
+    return Source(name, names, read, "the tree sequence", {"": ts.sequence_length}, first_base=0)
+
+
+def _read(
+    ts: tskit.TreeSequence, nodes: list[list[int]], chosen: np.ndarray, region: Region
+) -> Iterator[Records]:
+    ploidy = np.array([len(nodes[i]) for i in chosen])
+    is_present = np.arange(ploidy.max()) < ploidy[:, None]
+    # tskit decodes fastest when asked for all samples, in their own order.
+    columns = np.searchsorted(ts.samples(), np.concatenate([nodes[i] for i in chosen]))
+    variant = tskit.Variant(ts)
+    positions = ts.sites_position
+    first, last = np.searchsorted(positions, [region.start, region.end]).tolist()
+    step = records_per_chunk(ts.num_samples)
+    for start in range(first, last, step):
+        sites = range(start, min(start + step, last))
+        genotypes = np.empty((len(sites), ts.num_samples), np.int32)
+        distinct: dict[tuple[str | None, ...], int] = {}
+        allele_sets = []
+        for row, site in enumerate(sites):
+            variant.decode(site)
+            genotypes[row] = variant.genotypes
+            allele_sets.append(distinct.setdefault(variant.alleles, len(distinct)))
+        padded = [[*(a or "" for a in alleles), *[""] * MAX_ALLELES][:MAX_ALLELES] for alleles in distinct]
+        calls = np.full((len(sites), *is_present.shape), ABSENT, np.int8)
+        calls[:, is_present] = np.minimum(genotypes, MAX_ALLELES - 1).astype(np.int8)[:, columns]
+        yield Records(
+            [""],
+            np.zeros(1, int),
+            positions[sites.start : sites.stop],
+            np.ones(len(sites), bool),
+            np.array(padded)[allele_sets],
+            np.full((len(sites), MAX_ALLELES), BASE, np.int8),
+            np.zeros(len(sites), np.int8),
+            calls,
+            np.zeros(calls.shape[:2], bool),
+        )
