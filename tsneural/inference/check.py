@@ -1,0 +1,167 @@
+"""Checking particles by importance sampling, and repairing them by Langevin steps."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.inference.mode import Mode
+from tsneural.inference.stein import standard_cloud
+from tsneural.inference.target import Target
+
+WIDE_SHARE, WIDE_SCALE = 1 / 8, 2.0  # part of the proposal is wider, to find tails that the particles miss
+MIN_EFFICIENCY = 0.4
+MAX_SD_ERROR = 0.1
+MAX_MEAN_ERROR = 0.2  # in SDs
+MIN_AGREEMENT = 0.98  # efficiency of reweighting an approximation: a shift of 0.14 SD gives this
+NUM_CHAINS = 64
+REPAIR_STEPS = (300, 900)  # the second run only if the first has not mixed
+ACCEPTANCE = 0.57
+MAX_R_HAT = 1.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """How the particles compared with importance sampling, and what a repair achieved.
+
+    ``efficiency`` is the effective share of the importance draws. ``sd_error`` is the worst relative
+    gap between the SDs, and ``mean_error`` that between the means, in SDs. ``r_hat`` is of the
+    repair's Markov chains. ``agreement`` is the efficiency of reweighting to the exact likelihood.
+    """
+
+    efficiency: float
+    sd_error: float
+    mean_error: float
+    repair_steps: int = 0
+    r_hat: float | None = None
+    agreement: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return (
+            self.efficiency > MIN_EFFICIENCY
+            and self.sd_error < MAX_SD_ERROR
+            and self.mean_error < MAX_MEAN_ERROR
+        )
+
+    @property
+    def converged(self) -> bool:
+        return self.passed if self.r_hat is None else self.r_hat < MAX_R_HAT
+
+
+class _Proposal(NamedTuple):
+    """A mixture of two Gaussians around a cloud of coordinates."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def around(cls, cloud: np.ndarray, mode: Mode) -> "_Proposal":
+        white = mode.whiten(cloud)
+        covariance = np.atleast_2d(np.cov(white.T, bias=True))
+        ridge = 1e-8 * (1 + np.trace(covariance)) * np.eye(len(covariance))
+        return cls(cloud.mean(axis=0), np.linalg.cholesky(covariance + ridge).T @ mode.axes)
+
+    def log_density(self, coordinates: np.ndarray) -> np.ndarray:
+        squares = (((coordinates - self.centre) @ np.linalg.inv(self.axes)) ** 2).sum(axis=1)
+        wide = np.log(WIDE_SHARE) - len(self.centre) * np.log(WIDE_SCALE) - squares / (2 * WIDE_SCALE**2)
+        return np.logaddexp(np.log1p(-WIDE_SHARE) - squares / 2, wide)
+
+
+def checked_draws(
+    target: Target, mode: Mode, particles: np.ndarray, num_draws: int, rng: np.random.Generator
+) -> tuple[np.ndarray, Check]:
+    """Return equally weighted draws: from importance sampling if it bears the particles out, else MALA."""
+    proposal, size, num_wide = (
+        _Proposal.around(particles, mode),
+        len(mode.position),
+        int(num_draws * WIDE_SHARE),
+    )
+    clouds = standard_cloud(rng, num_draws - num_wide, size), WIDE_SCALE * standard_cloud(rng, num_wide, size)
+    draws = proposal.centre + np.vstack(clouds) @ proposal.axes
+    draws = draws[draws[:, 0].argsort()]  # resampling in order adds less noise
+    weights, efficiency = _normalised(target.value(draws) - proposal.log_density(draws))
+    mean = weights @ draws
+    sd = np.maximum(np.sqrt(weights @ (draws - mean) ** 2), 1e-100)
+    check = Check(
+        efficiency,
+        sd_error=float(np.abs(particles.std(axis=0) / sd - 1).max()),
+        mean_error=float(np.abs((particles.mean(axis=0) - mean) / sd).max()),
+    )
+    if check.passed:
+        chosen = np.cumsum(weights).searchsorted((np.arange(num_draws) + rng.random()) / num_draws)
+        return rng.permutation(draws[np.minimum(chosen, num_draws - 1)]), check
+    chains, steps = np.resize(particles, (max(NUM_CHAINS, 2 * size), size)), 0
+    for num_steps in REPAIR_STEPS:
+        path = _langevin(target, mode, chains, num_steps, rng)
+        chains, steps = path[-1], steps + num_steps
+        check = dataclasses.replace(check, repair_steps=steps, r_hat=_r_hat(path))
+        if check.converged:
+            break
+    pooled = path.reshape(-1, size)
+    return pooled[np.resize(rng.permutation(len(pooled)), num_draws)], check
+
+
+def agreement(target: Target, draws: np.ndarray) -> float:
+    """Return the efficiency of reweighting draws from an approximate likelihood to the exact one."""
+    with np.errstate(invalid="ignore"):
+        return _normalised(dataclasses.replace(target, exact=True).value(draws) - target.value(draws))[1]
+
+
+def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    finite = np.isfinite(log_weights)
+    if not finite.any():
+        return np.full(len(finite), 1 / len(finite)), 0.0
+    weights = np.exp(np.where(finite, log_weights - log_weights[finite].max(), -np.inf))
+    weights /= weights.sum()
+    return weights, float(1 / (weights @ weights) / len(weights))
+
+
+def _langevin(
+    target: Target, mode: Mode, chains: np.ndarray, num_steps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Run Metropolis-adjusted Langevin chains, and return their steps after a third spent on tuning."""
+    count, size = chains.shape
+    values, gradients = target.value_and_gradient(chains)
+    proposal, scale, tuning = _Proposal(mode.position, mode.axes), size ** (-1 / 6), num_steps // 3
+    path = np.empty((num_steps, count, size))
+    for step in range(num_steps):
+        noise, jumps = rng.standard_normal(chains.shape), step % 3 == 2
+        if jumps:  # fresh draws cross a skewed or walled posterior faster than steps do
+            widths = np.where(rng.random((count, 1)) < WIDE_SHARE, WIDE_SCALE, 1)
+            moved = proposal.centre + widths * noise @ proposal.axes
+        else:  # varied lengths serve both the narrow and the wide parts
+            lengths = scale * np.exp(0.7 * rng.standard_normal((count, 1)))
+            drift = _drift(gradients, proposal.axes, lengths)
+            moved = chains + lengths * (drift + noise) @ proposal.axes
+        new_values, new_gradients = target.value_and_gradient(moved)
+        if jumps:
+            balance = proposal.log_density(chains) - proposal.log_density(moved)
+        else:
+            back = drift + noise + _drift(new_gradients, proposal.axes, lengths)
+            balance = ((noise**2).sum(axis=1) - (back**2).sum(axis=1)) / 2
+        with np.errstate(invalid="ignore"):
+            accepted = -rng.exponential(size=count) < new_values - values + balance
+        path[step] = chains = np.where(accepted[:, None], moved, chains)
+        values[accepted], gradients[accepted] = new_values[accepted], new_gradients[accepted]
+        if step < tuning and not jumps:
+            scale *= np.exp(0.5 * (accepted.mean() - ACCEPTANCE))
+        if step < tuning and step % 20 == 19:
+            proposal = _Proposal.around(path[step // 2 : step + 1].reshape(-1, size), mode)
+    return path[tuning:]
+
+
+def _drift(gradients: np.ndarray, axes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Half a gradient step, capped so that a chain on a steep slope still gets moves accepted."""
+    drift = lengths / 2 * (gradients @ axes.T)
+    limit = 2 * np.sqrt(len(axes))
+    with np.errstate(over="ignore"):
+        return drift * (limit / np.maximum(np.linalg.norm(drift, axis=1, keepdims=True), limit))
+
+
+def _r_hat(path: np.ndarray) -> float:
+    """Return the worst split R-hat, of the coordinates and of their distances from the median."""
+    halves = np.concatenate(np.split(path[: len(path) // 2 * 2], 2), axis=1)
+    both = np.concatenate([halves, np.abs(halves - np.median(halves, axis=(0, 1)))], axis=2)
+    within = both.var(axis=0).mean(axis=0)
+    return float(np.sqrt(both.var(axis=(0, 1)) / within).max()) if within.all() else np.inf

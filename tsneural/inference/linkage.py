@@ -1,0 +1,64 @@
+"""Giving a composite likelihood's posterior the spread that Godambe's information calls for.
+
+The likelihood is first tempered by one factor, so that the posterior has about the right size and
+shape. The draws are then stretched, direction by direction, to the sandwich covariance. The prior's
+curvature joins both sides of the sandwich, so directions that the data cannot see keep the prior.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.errors import InputError
+from tsneural.inference.mode import Mode, curvature
+from tsneural.inference.target import Target
+
+
+class _Matrices(NamedTuple):
+    """In the whitened coordinates of a mode."""
+
+    sensitivity: np.ndarray
+    variability: np.ndarray
+    prior: np.ndarray
+
+
+def tempering(target: Target, mode: Mode) -> float:
+    """Return the power of the likelihood at which the sandwich is right on average over directions."""
+    sensitivity, variability, prior = _matrices(target, mode)
+    weight = target.weight
+    for _ in range(5):
+        covariance = np.linalg.inv(weight * sensitivity + prior)
+        seen, varied = np.sum(covariance * sensitivity), np.sum(covariance * variability)
+        if seen > 0 and varied > 0:
+            weight = float(seen / varied)
+    return weight
+
+
+def stretching(target: Target, mode: Mode) -> np.ndarray:
+    """Return the matrix by which to multiply rows of offsets from the mode."""
+    sensitivity, variability, prior = _matrices(target, mode)
+    bread = target.weight * sensitivity + prior
+    inverse_root = _power(bread, -0.5)
+    filling = inverse_root @ (target.weight**2 * variability + prior) @ inverse_root
+    return np.linalg.solve(mode.axes, _power(bread, 0.5) @ _power(filling, 0.5) @ inverse_root @ mode.axes)
+
+
+def _matrices(target: Target, mode: Mode) -> _Matrices:
+    assert target.likelihood.linkage is not None
+    space = target.space
+    sensitivity, variability = target.likelihood.linkage(space.points(mode.position))
+    if not (np.isfinite(sensitivity).all() and np.isfinite(variability).all()):
+        raise InputError(
+            "the adjustment for linkage is not finite; check that the model can produce the data"
+        )
+    chain = mode.axes * space.stretch(mode.position)[0] @ space.spread
+    prior = curvature(dataclasses.replace(target, weight=0.0, allows=None), mode.position, mode.axes)[2]
+    prior = _power(prior, 1) + 1e-12 * np.eye(len(prior))
+    return _Matrices(_power(chain @ sensitivity @ chain.T, 1), chain @ variability @ chain.T, prior)
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """Raise the positive part of a symmetric matrix to a power."""
+    strengths, directions = np.linalg.eigh(matrix)
+    return directions * np.maximum(strengths, 1e-14) ** exponent @ directions.T

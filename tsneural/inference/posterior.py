@@ -1,0 +1,272 @@
+"""The result of every Bayesian fit."""
+
+import dataclasses
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tsneural.errors import InputError, whole_number
+from tsneural.inference.check import MIN_AGREEMENT, Check
+from tsneural.inference.likelihood import Series
+from tsneural.inference.priors import probability
+from tsneural.optional import import_extra
+
+if TYPE_CHECKING:
+    import demes
+    from matplotlib.animation import FuncAnimation
+    from matplotlib.figure import Figure
+
+    from tsneural.demography import Model
+
+SETTLED = 0.05  # of an SD
+STRAY = 6.0  # robust SDs from the median
+
+Truth = Sequence[float] | Mapping[str, float] | np.ndarray | None
+
+
+class Text(str):
+    """Text that a notebook or the interpreter shows as it is, without quotes."""
+
+    __repr__ = str.__str__
+
+
+class TraceAnalysis(NamedTuple):
+    """``settled_at`` is the iteration from which the particles' means and SDs stay put, if there is one.
+
+    ``spread`` is the final SD of the particles over that of the checked draws, for each free parameter.
+    """
+
+    settled_at: int | None
+    n_iterations: int
+    spread: dict[str, float]
+    num_strays: int
+    advice: tuple[str, ...]
+
+
+class PredictiveCheck(NamedTuple):
+    """The data's distribution beside the model's, averaged over the posterior.
+
+    Distribution functions are on ``grid``, with the model's 95% ``band``; densities are between its
+    points. ``gap`` is the largest difference between the two distribution functions.
+    """
+
+    label: str
+    grid: np.ndarray
+    observed_cdf: np.ndarray
+    cdf: np.ndarray
+    band: np.ndarray
+
+    @property
+    def gap(self) -> float:
+        return float(np.abs(self.cdf - self.observed_cdf).max())
+
+    @property
+    def density(self) -> np.ndarray:
+        return np.diff(self.cdf) / np.diff(self.grid)
+
+    @property
+    def observed_density(self) -> np.ndarray:
+        return np.diff(self.observed_cdf) / np.diff(self.grid)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Posterior:
+    """Draws from a posterior, one row each, with columns in the order of ``names``.
+
+    ``draws`` are equally weighted, come from the check or its repair, and give every summary.
+    ``history`` holds the SVGD particles at each iteration. ``failures`` says why a fit is not
+    ``converged``.
+    """
+
+    names: list[str]
+    draws: np.ndarray
+    map: np.ndarray
+    history: np.ndarray
+    fixed: dict[str, float]
+    check: Check
+    failures: tuple[str, ...]
+    notes: tuple[str, ...]
+    random_seed: int
+    model: "Model | None" = None
+    series: Callable[[], Sequence[Series]] | None = None
+
+    @property
+    def converged(self) -> bool:
+        return not self.failures
+
+    @property
+    def particles(self) -> np.ndarray:
+        return self.history[-1]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.draws[0] + (self.draws - self.draws[0]).mean(axis=0)  # exact for a fixed parameter
+
+    @property
+    def median(self) -> np.ndarray:
+        return np.median(self.draws, axis=0)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return (self.draws - self.draws[0]).std(axis=0)
+
+    @property
+    def free(self) -> list[int]:
+        """The positions of the parameters that are not fixed."""
+        return [i for i, name in enumerate(self.names) if name not in self.fixed]
+
+    def hpd(self, prob: float = 0.95) -> np.ndarray:
+        """Return the shortest interval that holds ``prob`` of the posterior, a row for each parameter."""
+        return shortest_intervals(self.draws, prob)
+
+    def summary(self, prob: float = 0.95) -> str:
+        """Return a table of the estimates, followed by the verdict of the check."""
+        rows = [["Parameter", "Fixed", "MAP", "Mean", "SD", f"HPD {100 * prob:g}% low", "high"]]
+        for name, *numbers in zip(self.names, self.map, self.mean, self.sd, *self.hpd(prob).T, strict=True):
+            cells = [f"{number:.5g}" for number in numbers]
+            rows.append([name, "yes", cells[0], *"----"] if name in self.fixed else [name, "no", *cells])
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        table = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+        remarks = [*self._verdict(), *self.notes]
+        return Text("\n".join([*table, "", *(textwrap.fill(remark, 100) for remark in remarks)]))
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _verdict(self) -> list[str]:
+        if self.failures:
+            return [f"NOT CONVERGED: {failure}." for failure in self.failures]
+        check = self.check
+        verdict = [f"Converged: importance sampling agrees (efficiency {check.efficiency:.2f})."]
+        if check.repair_steps:
+            verdict = [f"Converged after a repair by {check.repair_steps} MALA steps."]
+        if check.agreement is not None:
+            outcome = "confirmed" if check.agreement >= MIN_AGREEMENT else "corrected"
+            verdict.append(
+                f"The exact likelihood {outcome} the approximation (agreement {check.agreement:.2f})."
+            )
+        return verdict
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the estimates and the verdict as plain data, ready for JSON."""
+        estimates = {
+            "map": self.map,
+            "mean": self.mean,
+            "median": self.median,
+            "sd": self.sd,
+            "hpd95": self.hpd(),
+        }
+        check = dataclasses.asdict(self.check)
+        return {
+            "converged": self.converged,
+            **{key: dict(zip(self.names, value.tolist(), strict=True)) for key, value in estimates.items()},
+            "fixed": self.fixed,
+            "check": {key: value for key, value in check.items() if value is not None and np.isfinite(value)},
+            "failures": list(self.failures),
+            "notes": list(self.notes),
+            "random_seed": self.random_seed,
+        }
+
+    def analyze_trace(self) -> TraceAnalysis:
+        """Report whether the particles settled, collapsed or strayed, and what to change."""
+        history, sd = self.history[:, :, self.free], self.sd[self.free]
+        moments = np.stack([history.mean(axis=1), history.std(axis=1)], axis=1)
+        moving = np.flatnonzero((np.abs(moments - moments[-1]) > SETTLED * sd).any(axis=(1, 2)))
+        last, total = int(moving[-1]) + 1 if moving.size else 0, len(history) - 1
+        settled_at = last if last <= 0.75 * total else None
+        spread = moments[-1, 1] / sd
+        low, middle, high = np.quantile(self.draws[:, self.free], [0.025, 0.5, 0.975], axis=0)
+        reach = np.where(history[-1] > middle, high - middle, middle - low) / 1.96
+        num_strays = int((np.abs(history[-1] - middle) > STRAY * reach).any(axis=1).sum())
+        findings = {
+            "the particles were still moving: raise n_iterations, or lower learning_rate": settled_at is None,
+            "the particles are too close together: raise n_particles or learning_rate": spread.min() < 0.8,
+            "some particles strayed: lower learning_rate": num_strays > 0,
+        }
+        advice = (*(text for text, found in findings.items() if found), *self.failures)
+        by_name = {self.names[i]: float(ratio) for i, ratio in zip(self.free, spread, strict=True)}
+        return TraceAnalysis(settled_at, total, by_name, num_strays, advice)
+
+    def predictive_check(self, num_draws: int = 200) -> list[PredictiveCheck]:
+        """Compare each set of observations with what the posterior predicts."""
+        if self.series is None:
+            raise InputError("this posterior came from a log density alone, so it has no data to predict")
+        checks = []
+        for label, grid, observed, predict in self.series():
+            cdfs = predict(self.draws[: whole_number("num_draws", num_draws)])
+            band = np.quantile(cdfs, [0.025, 0.975], axis=0)
+            checks.append(PredictiveCheck(label, grid, observed, cdfs.mean(axis=0), band))
+        return checks
+
+    def to_demes(self, num_draws: int | None = None) -> "demes.Graph | list[demes.Graph]":
+        """Return the model's graph at the posterior median or, given ``num_draws``, that many draws of it."""
+        if self.model is None:
+            raise InputError("this posterior is not of a Model, so it has no demes graph")
+        if num_draws is None:
+            return self.model.graph(self.central_values())
+        if whole_number("num_draws", num_draws) > len(self.draws):
+            raise InputError(f"the posterior has {len(self.draws)} draws, fewer than {num_draws}")
+        return [self.model.graph(draw[: len(self.model.names)]) for draw in self.draws[:num_draws]]
+
+    def central_values(self) -> np.ndarray:
+        """Return the medians of the model's parameters, or their means if the medians break a constraint."""
+        if self.model is None:
+            return self.median
+        median, mean = (values[: len(self.model.names)] for values in (self.median, self.mean))
+        return median if self.model.allows(median) else mean
+
+    def to_arviz(self) -> Any:
+        """Return the draws as ArviZ data with one chain. They are not in a chain's order: ignore R-hat."""
+        arviz = import_extra("arviz", extra="arviz")
+        variables = {self.names[i]: self.draws[None, :, i] for i in self.free}
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=variables)
+        return arviz.from_dict({"posterior": variables})
+
+    def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
+        """Draw each parameter's histogram and HPD interval."""
+        return _plots().plot_posterior(self, true_theta, prob)
+
+    def plot_pairwise(self, *, true_theta: Truth = None) -> "Figure":
+        """Draw every pair of parameters against each other, with the particles on the draws."""
+        return _plots().plot_pairwise(self, true_theta)
+
+    def plot_convergence(self) -> "Figure":
+        """Draw the particles' mean and SD over the iterations, against those of the checked draws."""
+        return _plots().plot_convergence(self)
+
+    def plot_trace(self, *, true_theta: Truth = None) -> "Figure":
+        """Draw each particle's path."""
+        return _plots().plot_trace(self, true_theta)
+
+    def plot_trace_accel(self) -> "Figure":
+        """Draw the particles' speed and acceleration, which fall as they settle."""
+        return _plots().plot_trace_accel(self)
+
+    def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
+        """Draw the particles' mean and HPD interval over the iterations, and then the checked ones."""
+        return _plots().plot_ci(self, true_theta, prob)
+
+    def plot_predictive(self, num_draws: int = 200) -> "Figure":
+        """Draw the predictive check: the density, the distribution function, and its gap to the data."""
+        return _plots().plot_predictive(self.predictive_check(num_draws))
+
+    def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> "FuncAnimation":
+        """Animate the particles. Keep the result with ``.save("svgd.gif")``, or show its ``.to_jshtml()``."""
+        return _plots().animate(self, true_theta, whole_number("max_frames", max_frames))
+
+
+def shortest_intervals(draws: np.ndarray, prob: float) -> np.ndarray:
+    """Return, for each column, the ends of the shortest interval that holds ``prob`` of the rows."""
+    ordered = np.sort(draws, axis=0)
+    span = min(int(probability(prob) * len(draws)), len(draws) - 1)
+    first = (ordered[span:] - ordered[: len(draws) - span]).argmin(axis=0)
+    return np.take_along_axis(ordered, np.array([first, first + span]), axis=0).T
+
+
+def _plots() -> Any:
+    from tsneural.inference import plots
+
+    return plots

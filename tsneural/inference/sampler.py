@@ -1,0 +1,227 @@
+"""From a log density to a checked posterior."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tsneural.errors import InputError, whole_number
+from tsneural.inference import linkage
+from tsneural.inference.autodiff import Differentiated
+from tsneural.inference.check import MIN_AGREEMENT, Check, agreement, checked_draws
+from tsneural.inference.likelihood import Likelihood
+from tsneural.inference.mode import Mode, climb, find_modes
+from tsneural.inference.posterior import Posterior
+from tsneural.inference.priors import PriorLike
+from tsneural.inference.schedules import Schedule, value_at
+from tsneural.inference.space import Fixed, Space, Tied
+from tsneural.inference.stein import Settings, run_svgd
+from tsneural.inference.target import JointPrior, Target, priors_by_position
+from tsneural.seeds import resolve_seed
+
+if TYPE_CHECKING:
+    from tsneural.demography import Model
+
+MAX_PARAMETERS = 256
+MAX_PARTICLES = 4096
+MAX_STORED_NUMBERS = 200_000_000
+RIVAL_MASS = 0.05  # of the main peak's
+
+Bound = float | Sequence[float] | np.ndarray | None
+
+_log = logging.getLogger(__name__)
+
+
+def svgd(
+    log_density: Likelihood | Callable[[Any], Any],
+    initial: Sequence[float] | np.ndarray,
+    *,
+    model: "Model | None" = None,
+    names: Sequence[str] | None = None,
+    lower: Bound = None,
+    upper: Bound = None,
+    prior: PriorLike = None,
+    fixed: Fixed = None,
+    tied: Tied = None,
+    n_particles: int | None = None,
+    n_iterations: int | None = None,
+    optimizer: Any = None,
+    learning_rate: Schedule | None = None,
+    regularization: Schedule = 0.0,
+    nr_moments: int = 2,
+    num_draws: int = 4096,
+    num_exact_draws: int = 256,
+    notes: Sequence[str] = (),
+    random_seed: int | None = None,
+    progress: bool = False,
+) -> Posterior:
+    """Draw from a posterior by Stein variational gradient descent, then check the result and repair it.
+
+    ``log_density`` is a function of one parameter vector, best written with ``jax.numpy``, which
+    gets no prior unless one is given; or a ``Likelihood``, which gets a wide one. ``initial`` is a
+    first guess, or several as rows. A ``model`` gives the names, bounds and constraints of the
+    leading parameters. ``prior`` is one prior for all, a list or a dict of them, or a function of
+    the vector. ``fixed`` maps parameters, by name or position, to values; ``tied`` lists groups
+    that share one. Without ``n_iterations`` the particles move until they settle. ``notes`` are
+    added to the summary.
+    """
+    seed = resolve_seed(random_seed)
+    rng = np.random.default_rng(seed)
+    target, starts = make_target(
+        log_density,
+        initial,
+        model=model,
+        names=names,
+        lower=lower,
+        upper=upper,
+        prior=prior,
+        fixed=fixed,
+        tied=tied,
+    )
+    space, size = target.space, len(target.space.free)
+    settings = Settings(
+        max(64, 4 * size)
+        if n_particles is None
+        else whole_number("n_particles", n_particles, minimum=size + 2),
+        None if n_iterations is None else whole_number("n_iterations", n_iterations),
+        optimizer,
+        learning_rate,
+        regularization,
+        whole_number("nr_moments", nr_moments),
+        progress,
+    )
+    num_draws = whole_number("num_draws", num_draws, minimum=max(256, 16 * size))
+    whole_number("num_exact_draws", num_exact_draws, minimum=16)
+    _check_settings(settings, target, num_draws)
+
+    target, (mode, *rivals) = tempered_modes(target, starts)
+    history = run_svgd(target, mode, settings, rng)
+    draws, check = checked_draws(target, mode, history[-1], num_draws, rng)
+    if target.likelihood.exact is not None:
+        measured = agreement(target, draws[:num_exact_draws])
+        if measured < MIN_AGREEMENT:
+            draws, check = checked_draws(dataclasses.replace(target, exact=True), mode, draws, num_draws, rng)
+        check = dataclasses.replace(check, agreement=measured)
+    failures = _failures(check, space, mode, rivals, draws)
+    peak = climb(dataclasses.replace(target, jacobian=False), mode.position, mode.axes) or mode
+    if target.likelihood.linkage is not None:
+        stretching = linkage.stretching(target, mode)
+        draws, history = (mode.position + (x - mode.position) @ stretching for x in (draws, history))
+        draws = np.resize(draws[target.allowed(draws)], draws.shape)
+    for failure in failures:
+        _log.warning("the posterior is not reliable: %s", failure)
+    return Posterior(
+        names=space.names,
+        draws=space.points(draws),
+        map=space.points(peak.position),
+        history=space.points(history),
+        fixed={space.names[i]: value for i, value in sorted(space.fixed.items())},
+        check=check,
+        failures=tuple(failures),
+        notes=tuple(notes),
+        random_seed=seed,
+        model=model,
+        series=target.likelihood.series,
+    )
+
+
+def make_target(
+    log_density: Likelihood | Callable[[Any], Any],
+    initial: Sequence[float] | np.ndarray,
+    *,
+    model: "Model | None" = None,
+    names: Sequence[str] | None = None,
+    lower: Bound = None,
+    upper: Bound = None,
+    prior: PriorLike = None,
+    fixed: Fixed = None,
+    tied: Tied = None,
+) -> tuple[Target, np.ndarray]:
+    """Return the log posterior that these arguments of ``svgd`` describe, and the starts' coordinates."""
+    points = _as_starts(initial)
+    size = points.shape[1]
+    if model is not None:
+        names = model.names if names is None else names
+        lower, upper = model.lower if lower is None else lower, model.upper if upper is None else upper
+    names = [f"t{i}" for i in range(size)] if names is None else list(names)
+    if len(names) != size or len(set(names)) != size:
+        raise InputError(f"the start has {size} values, so it needs {size} different names, not {names}")
+    supports = [getattr(entry, "lower", -math.inf) for entry in priors_by_position(prior, names)]
+    floor = np.maximum(_as_bound("lower", lower, -math.inf, size), supports)
+    space = Space(names, floor, _as_bound("upper", upper, math.inf, size), fixed, tied)
+    starts = space.coordinates(points)
+    guess = None
+    if isinstance(log_density, Likelihood):
+        likelihood, guess = log_density, space.points(starts[0])
+        if model is not None:  # not the start, which may have been fitted to the data
+            guess[: len(model.names)] = model.values
+    elif callable(log_density):
+        function = Differentiated(log_density)
+        likelihood = Likelihood(function.value_and_gradient, function.value)
+    else:
+        raise InputError(f"the log density must be a function or a Likelihood, not {log_density!r:.80}")
+    allows = None if model is None else lambda points: model.allows(points[:, : len(model.names)])
+    return Target(likelihood, JointPrior(prior, space, guess), space, allows), starts
+
+
+def tempered_modes(target: Target, starts: np.ndarray) -> tuple[Target, list[Mode]]:
+    """Return the target, tempered if its observations are linked, and its peaks, the largest first."""
+    modes = find_modes(target, starts)
+    if target.likelihood.linkage is not None:
+        target = dataclasses.replace(target, weight=linkage.tempering(target, modes[0]))
+        modes = find_modes(target, np.array([mode.position for mode in modes]))
+    return target, modes
+
+
+def _as_starts(initial: Any) -> np.ndarray:
+    try:
+        points = np.array(initial, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        points = np.array([[np.nan]])
+    if points.ndim != 2 or not points.size or not np.isfinite(points).all():
+        raise InputError(f"the start must be a finite number for each parameter, not {initial!r:.80}")
+    if points.shape[1] > MAX_PARAMETERS:
+        raise InputError(f"{points.shape[1]} parameters are over the limit of {MAX_PARAMETERS}")
+    return points
+
+
+def _as_bound(name: str, bound: Bound, default: float, size: int) -> np.ndarray:
+    try:
+        return np.broadcast_to(np.asarray(default if bound is None else bound, dtype=float), size)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be one number, or {size} of them, not {bound!r:.80}") from None
+
+
+def _check_settings(settings: Settings, target: Target, num_draws: int) -> None:
+    stored = len(target.space.names) * (settings.n_particles * (settings.n_iterations or 1) + num_draws)
+    if settings.n_particles > MAX_PARTICLES or stored > MAX_STORED_NUMBERS:
+        raise InputError(
+            f"the limits are {MAX_PARTICLES:,} particles, and {MAX_STORED_NUMBERS:,} numbers in the trace "
+            "and draws; lower n_particles, n_iterations or num_draws"
+        )
+    if value_at(settings.regularization, 0, "regularization") and target.likelihood.moment_gaps is None:
+        raise InputError("this log density has no moments to regularize; leave regularization at 0")
+
+
+def _failures(check: Check, space: Space, mode: Mode, rivals: list[Mode], draws: np.ndarray) -> list[str]:
+    failures = []
+    if not check.converged:
+        failures.append(
+            f"importance sampling rejected the particles (efficiency {check.efficiency:.2f}) and the repair "
+            f"did not mix (R-hat {check.r_hat:.2f}), so intervals may be too narrow. Parameters are probably "
+            "confounded: fix or tie some, or narrow their priors"
+        )
+    for rival in rivals:
+        is_large = rival.log_mass - mode.log_mass > math.log(RIVAL_MASS)
+        distances = np.linalg.norm(rival.whiten(draws), axis=1)
+        if is_large and distances.min() > math.sqrt(len(space.free)) + 1:
+            values = zip(space.names, space.points(rival.position), strict=True)
+            failures.append(
+                f"the draws miss another peak, at {', '.join(f'{n}={v:.4g}' for n, v in values)}; "
+                "choose between the peaks with bounds or priors"
+            )
+            break
+    return failures

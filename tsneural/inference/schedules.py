@@ -1,0 +1,61 @@
+"""Numbers that change over the iterations of SVGD."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tsneural.errors import InputError, positive_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Schedule = float | Callable[[int], float]
+
+
+class _Decay:
+    label = ""
+
+    def __init__(self, first: float, last: float, tau: float) -> None:
+        self.first, self.last = value_at(first, 0, self.label), value_at(last, 0, self.label)
+        self.tau = positive_number("tau", tau)
+
+    def __call__(self, iteration: int) -> float:
+        return self.last + (self.first - self.last) * math.exp(-iteration / self.tau)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.first:g}, {self.last:g}, tau={self.tau:g})"
+
+    def plot(self, n_iterations: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the schedule, by default over five times ``tau``."""
+        from tsneural.inference.plots import plot_schedule
+
+        return plot_schedule(self, n_iterations or math.ceil(5 * self.tau), self.label, ax)
+
+
+class ExpStepSize(_Decay):
+    """A learning rate that moves from ``first_step`` to ``last_step``, by a factor e every ``tau`` steps."""
+
+    label = "step size"
+
+    def __init__(self, first_step: float = 0.2, last_step: float = 0.02, tau: float = 50.0) -> None:
+        super().__init__(first_step, last_step, tau)
+
+
+class ExpRegularization(_Decay):
+    """A weight of the moment penalty that moves from ``first_reg`` to ``last_reg`` in the same way."""
+
+    label = "regularization"
+
+    def __init__(self, first_reg: float = 1.0, last_reg: float = 0.0, tau: float = 20.0) -> None:
+        super().__init__(first_reg, last_reg, tau)
+
+
+def value_at(schedule: Schedule, iteration: int, name: str) -> float:
+    """Return a constant's or a schedule's value, refusing one that is negative or not finite."""
+    value = schedule(iteration) if callable(schedule) else schedule
+    if hasattr(value, "shape") and value.shape == ():  # as optax's schedules return
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+        raise InputError(f"the {name} must be a finite number, 0 or more, or a schedule, not {value!r}")
+    return float(value)
