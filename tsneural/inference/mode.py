@@ -1,5 +1,6 @@
 """Newton's method for the mode, and the curvature there."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ TOLERANCE = 1e-5  # of the log density
 MAX_LOG_STEP = 2.0  # a bounded parameter changes by at most e**2 in one step
 MAX_LOG_SD = 10.0
 PROBE = 0.05  # in SDs
-STEP_LENGTHS = (np.array([1.0, 2.0, 0.4]), 0.1 ** np.arange(1.0, 8.0))  # the second only if the first fail
+STEP_LENGTHS = np.array([1, 2, 0.4, 0.1, 1e-2, 1e-3, 1e-5])  # the first three usually suffice
 
 
 class Mode(NamedTuple):
@@ -69,32 +70,31 @@ def _improve(
     target: Target, position: np.ndarray, value: float, gradient: np.ndarray, axes: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Return the best value and position along Newton's step or, if a wall blocks that, along the wall."""
-    steps = [_limited_step(axes, gradient, target.space.bounded)]
-    if gradient @ steps[0] < TOLERANCE:
+    step = _limited_step(axes, gradient, target.space.bounded)
+    if gradient @ step < TOLERANCE:
         return value, position
-    for lengths in STEP_LENGTHS:
-        trials = position + np.vstack([lengths[:, None] * step for step in steps])
+    trials = position + STEP_LENGTHS[:3, None] * step
+    values = target.value(trials)
+    if values.max() <= value or values[0] == -np.inf:
+        steps = [step, *_steps_along_wall(target, position, gradient, axes, step)]
+        trials = position + np.vstack([STEP_LENGTHS[:, None] * step for step in steps])
         values = target.value(trials)
-        if len(steps) == 1 and values[0] == -np.inf:
-            steps += _steps_along_wall(target, position, gradient, axes, steps[0])
-            trials = position + np.vstack([lengths[:, None] * step for step in steps])
-            values = target.value(trials)
-        if values.max() > value:
-            return values.max(), trials[values.argmax()]
-    return value, position
+    return (values.max(), trials[values.argmax()]) if values.max() > value else (value, position)
 
 
 def _steps_along_wall(
     target: Target, position: np.ndarray, gradient: np.ndarray, axes: np.ndarray, step: np.ndarray
-) -> list[np.ndarray]:
-    """Return Newton's steps with the blocked coordinates held still, and with them moving as one."""
+) -> Iterator[np.ndarray]:
+    """Yield Newton's steps with the blocked coordinates held still, or moving as one with another."""
     blocked = target.value(position + np.diag(step)) == -np.inf
-    free, steps = np.eye(len(step))[~blocked], []
-    for basis in (free, np.vstack([free, blocked])) if blocked.any() else ():
+    if not blocked.any():
+        return
+    free = np.eye(len(step))[~blocked]
+    partnered = [free + np.outer(unit, blocked) for unit in np.eye(len(free))]
+    for basis in (free, np.vstack([free, blocked]), *partnered):
         if len(basis):
             triangle = np.linalg.qr((basis @ np.linalg.inv(axes)).T, mode="r")
-            steps.append(_limited_step(np.linalg.solve(triangle.T, basis), gradient, target.space.bounded))
-    return steps
+            yield _limited_step(np.linalg.solve(triangle.T, basis), gradient, target.space.bounded)
 
 
 def curvature(target: Target, position: np.ndarray, axes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
