@@ -1,0 +1,34 @@
+"""The expected spectrum of a demes graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tsneural.demography import GraphLike, Model
+from tsneural.errors import InputError, positive_number
+from tsneural.sfs.solver import Solver
+from tsneural.sfs.spectra import new_spectrum
+
+
+def expected_sfs(
+    graph: GraphLike | Model,
+    samples: Mapping[str, int],
+    *,
+    theta: float | None = None,
+    uL: float | None = None,
+    sample_times: Mapping[str, float] | None = None,
+    engine: str = "solver",
+) -> Any:
+    """Return the expected spectrum as an unfolded ``moments.Spectrum``, with axes in the order of ``samples``.
+
+    ``samples`` counts genomes. The scale is ``theta``, which is 4 ``uL`` times the first root's size and
+    1 by default, or ``uL``, the mutation rate per generation times the length. ``sample_times`` are in
+    the graph's units. ``engine`` is "solver" or "neural".
+    """
+    if theta is not None and uL is not None:
+        raise InputError("give theta or uL, not both")
+    if engine != "solver":
+        raise InputError(f"engine must be 'solver' or 'neural', not {engine!r}")
+    solver = Solver(graph, samples, sample_times=sample_times)
+    if uL is None:
+        uL = positive_number("theta", 1.0 if theta is None else theta) / (4 * solver.root_size())
+    return new_spectrum(positive_number("uL", uL) * solver.spectrum(), list(samples))

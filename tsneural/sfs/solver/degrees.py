@@ -1,0 +1,91 @@
+"""How many moments each deme needs, and when.
+
+A deme's degree plays the part of the most sampled lineages that it can hold, so degrees are worked
+out back in time. A degree as high as the whole sample is exact.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsneural.demography.slices import Birth, Sample, Slice, ancestral_demes
+
+MIGRATION_MARGIN = 4  # room for lineages that migrate into a small sample's deme
+MARGIN_CEILING = 20
+MIN_DEGREE = 6
+
+Degrees = dict[int, int]  # by deme, and by sample_label for samples already drawn
+
+
+class Mix(NamedTuple):
+    """``source`` replaces the first of ``proportions`` in ``dest``; with none, ``dest`` is a new copy."""
+
+    dest: int
+    source: int
+    proportions: tuple[int, ...]
+
+
+class Stage(NamedTuple):
+    """A slice with its degrees, or a mix with the degrees that it must leave."""
+
+    step: Slice | Mix
+    degrees: Degrees
+
+
+def sample_label(axis: int) -> int:
+    return -1 - axis
+
+
+def visible_degree(sample_size: int) -> int:
+    """Moment j enters the spectrum of n genomes with a weight near exp(-j^2 / n)."""
+    return min(sample_size, math.ceil(6.5 * math.sqrt(sample_size)))
+
+
+def _mixes(piece: Slice) -> list[Mix]:
+    mixes = []
+    for event in piece.events:
+        if isinstance(event, Sample):
+            mixes.append(Mix(sample_label(event.axis), event.deme, ()))
+            continue
+        for i, source in enumerate(event.sources):
+            is_copy = i == 0 and isinstance(event, Birth)
+            mixes.append(Mix(event.dest, source, () if is_copy else event.proportions[i:]))
+    return mixes
+
+
+def plan_degrees(
+    slices: Sequence[Slice], sample_sizes: Sequence[int], *, spill: float, boost: float
+) -> list[Stage]:
+    """Return the stages in forward order.
+
+    ``spill`` is the share of a deme's lineages that migration or a pulse is expected to move at most.
+    ``boost`` multiplies the degrees of demes with migration, to check or to improve a solve.
+    """
+    ceiling = visible_degree(sum(sample_sizes))
+    sampled = [visible_degree(n) for n in sample_sizes]
+    migrating = [math.ceil(boost * max(k, min(k + MIGRATION_MARGIN, MARGIN_CEILING))) for k in sampled]
+    degrees = {sample_label(axis): degree for axis, degree in enumerate(sampled)}
+    wanted: Degrees = {}  # what a deme would need if it exchanged migrants, from its samples alone
+    stages = []
+    for piece in reversed(slices):
+        for mix in reversed(_mixes(piece)):
+            stages.append(Stage(mix, dict(degrees)))
+            if mix.proportions:
+                arriving = max(math.ceil(spill * degrees[mix.dest]), min(degrees[mix.dest], MIN_DEGREE))
+            else:
+                arriving = degrees.pop(mix.dest)
+            degrees[mix.source] = min(degrees.get(mix.source, 0) + arriving, ceiling)
+            inherited = migrating[sample_label(mix.dest)] if mix.dest < 0 else wanted.get(mix.dest, 0)
+            wanted[mix.source] = max(wanted.get(mix.source, 0), inherited)
+        held = {
+            deme: min(max(degrees[deme], wanted.get(deme, 0)), max(migrating))
+            for deme in piece.demes
+            if deme in degrees
+        }
+        for deme, degree in held.items():
+            sources = [flow.source for flow in piece.flows if flow.dest == deme]
+            for reached in ancestral_demes(sources, piece.flows):
+                needed = max(math.ceil(spill * degree), wanted.get(reached, 0), math.ceil(boost * MIN_DEGREE))
+                degrees[reached] = min(max(degrees.get(reached, 0), needed), ceiling)
+        stages.append(Stage(piece, dict(degrees)))
+    return stages[::-1]

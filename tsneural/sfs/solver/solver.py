@@ -1,0 +1,61 @@
+"""From parameter values to a spectrum, with no graph in between."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tsneural.demography import GraphLike, Model, Timeline
+from tsneural.demography.model import Values
+from tsneural.demography.timeline import MAX_CACHED_CUTS
+from tsneural.errors import InputError, whole_number
+from tsneural.sfs.solver.program import Program
+
+MAX_REFINEMENT = 6
+
+
+class Solver:
+    """The expected spectrum of a graph or ``Model``, per unit of mutation rate times length.
+
+    ``samples`` counts genomes. Results are plain arrays, positive everywhere, whose two corners mean
+    nothing. Each level of ``refinement`` doubles the time steps and keeps a quarter more moments.
+    """
+
+    def __init__(
+        self,
+        model: Model | GraphLike,
+        samples: Mapping[str, int],
+        *,
+        sample_times: Mapping[str, float] | None = None,
+        refinement: int = 0,
+    ) -> None:
+        self.timeline = Timeline(model, samples, sample_times)
+        self.refinement = whole_number("refinement", refinement, minimum=0)
+        if refinement > MAX_REFINEMENT:
+            raise InputError(f"refinement must be at most {MAX_REFINEMENT}, not {refinement}")
+        self._programs: dict[bytes, Program] = {}
+        self.shape = self._program(self.timeline.numbers()).shape
+
+    def _program(self, numbers: np.ndarray) -> Program:
+        order = self.timeline.order(numbers)
+        program = self._programs.get(order)
+        if program is None:
+            if len(self._programs) >= MAX_CACHED_CUTS:
+                self._programs.clear()
+            slices = self.timeline.slices(numbers)
+            program = self._programs[order] = Program(slices, self.timeline.sample_sizes, self.refinement)
+        return program
+
+    def spectrum(self, values: Values | None = None) -> np.ndarray:
+        numbers = self.timeline.numbers(values)
+        return self._program(numbers).solve(numbers[None]).reshape(self.shape)
+
+    def jacobian(self, values: Values | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the spectrum, and its exact derivatives with the parameters along the first axis."""
+        numbers = self.timeline.numbers(values)
+        rows = self._program(numbers).solve(np.vstack([numbers, self.timeline.matrix.T]))
+        return rows[0].reshape(self.shape), rows[1:].reshape(-1, *self.shape)
+
+    def root_size(self, values: Values | None = None) -> float:
+        """Return the size that theta refers to: that of the first root ancestral to the samples."""
+        numbers = self.timeline.numbers(values)
+        return float(numbers[self.timeline.slices(numbers)[0].epochs[0].start_size])
