@@ -9,8 +9,8 @@ from tsneural.version import __version__
 # Names load on first use, so that importing the package loads no framework.
 _HOMES = {
     "demography": ["Model"],
-    "data": ["read_sfs"],
-    "inference": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Posterior"],
+    "data": ["build_sfs", "read_sfs", "write_sfs"],
+    "inference": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Posterior", "Adam", "Adagrad", "RMSprop", "SGDMomentum", "ExpRegularization", "ExpStepSize", "svgd"],
     "phasetype": ["fit_coalescent"],
     "arg": ["Mainspring", "infer_arg"],
     "sfs.expected": ["expected_sfs"],

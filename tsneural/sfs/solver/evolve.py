@@ -91,6 +91,8 @@ def _mesh(
     """Return the steps' edges as shares of the slice, or none if it needs more than MAX_STEPS."""
     duration = numbers[0, start] - numbers[0, end]
     mixing = drift = growth = 0.0
+    # How far before and after the slice a linear change would reach size zero, as shares of the slice.
+    zero_before = zero_after = np.inf
     first, last = np.empty(1), np.empty(1)
     for deme in demes:
         _drift_rates(numbers, start, end, deme, 0.0, first)
@@ -101,15 +103,25 @@ def _mesh(
                 inflow += numbers[0, flow[RATE]]
         mixing = max(mixing, duration * inflow)
         drift = max(drift, 2 * duration * max(first[0], last[0]))
-        # A linear change packs most of its drift next to its small end.
-        growth = max(growth, abs(math.log(first[0] / last[0])) * (4 if deme[LINEAR] else 1))
+        growth = max(growth, abs(math.log(first[0] / last[0])))
+        if deme[LINEAR] and first[0] > last[0]:
+            zero_before = min(zero_before, max(last[0] / (first[0] - last[0]), 1e-12))
+        elif deme[LINEAR] and first[0] < last[0]:
+            zero_after = min(zero_after, max(first[0] / (last[0] - first[0]), 1e-12))
     wanted = 1 + math.sqrt(mixing) + 0.75 * (mixing * drift) ** 0.25 + 0.3 * growth + 0.75 * math.log1p(drift)
     if not wanted <= MAX_STEPS:
         return np.empty(0)
-    edges = np.empty(step_factor * math.ceil(wanted) + 1)
-    for i in range(len(edges)):
-        edges[i] = (1 - math.cos(math.pi * i / (len(edges) - 1))) / 2
-    return edges
+    count = step_factor * math.ceil(wanted if len(demes) > 1 else 2 * wanted)  # one deme costs little
+    edges, filled = np.zeros(count + 100 * step_factor), 0
+    ratio = 2 ** (1 / step_factor)  # the most that a linear size may change in a step
+    for i in range(1, count + 1):
+        target = (1 - math.cos(math.pi * i / count)) / 2
+        while edges[filled] < target:
+            now = edges[filled]
+            longest = min((ratio - 1) * (zero_before + now), (1 - 1 / ratio) * (zero_after + 1 - now))
+            filled += 1
+            edges[filled] = min(now + longest, target)
+    return edges[: filled + 1]
 
 
 @_compile

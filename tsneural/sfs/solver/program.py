@@ -1,7 +1,7 @@
 """Compiles time slices into a program for the interpreter, and runs it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -130,6 +130,7 @@ class _Assembler:
                 self._mix(step, degrees)
             else:
                 self._evolve(step, degrees)
+        self._keep_only([sample_label(axis) for axis in range(len(sample_sizes))])
         for axis, sample_size in enumerate(sample_sizes):
             label = sample_label(axis)
             self._transform(label, basis.to_counts(self._degree(label), sample_size))
@@ -155,17 +156,20 @@ class _Assembler:
         self._emit(interpreter.TRANSFORM, self.axis_of[label], len(matrix), self._pooled(matrix))
         self._set_length(label, len(matrix))
 
-    def _resize(self, degrees: Degrees) -> None:
-        """Give the demes these degrees, and drop those that have none."""
-        for label in list(self.axis_of):
-            if degrees.get(label, 0) != self._degree(label):
-                self._transform(label, basis.resize(self._degree(label), degrees.get(label, 0)))
-            if label not in degrees:
-                del self.axis_of[label]
+    def _resize(self, label: int, degree: int) -> None:
+        if degree != self._degree(label):
+            self._transform(label, basis.resize(self._degree(label), degree))
+
+    def _keep_only(self, labels: Container[int]) -> None:
+        for label in [label for label in self.axis_of if label not in labels]:
+            self._resize(label, 0)
+            del self.axis_of[label]
 
     def _evolve(self, piece: Slice, degrees: Degrees) -> None:
         assert piece.start is not None
-        self._resize(degrees)
+        self._keep_only(degrees)
+        for label, degree in degrees.items():
+            self._resize(label, degree)
         arguments = [piece.start, piece.end, len(piece.demes)]
         for deme, epoch in zip(piece.demes, piece.epochs, strict=True):
             arguments += [self.axis_of[deme], epoch.start_time or 0, *epoch[1:]]
@@ -175,6 +179,7 @@ class _Assembler:
 
     def _mix(self, mix: Mix, degrees: Degrees) -> None:
         dest, source, proportions = mix
+        self._keep_only({source, *degrees} - (set() if proportions else {dest}))
         if not proportions and source not in degrees:
             self.axis_of[dest] = self.axis_of.pop(source)
             return
@@ -190,5 +195,3 @@ class _Assembler:
         self._emit(interpreter.MIX, *axes, degrees[dest] + 1, *nodes, *proportions)
         self._set_length(dest, degrees[dest] + 1)
         self._transform(source, basis.from_point_masses(source_nodes, degrees.get(source, 0)))
-        if source not in degrees:
-            del self.axis_of[source]
