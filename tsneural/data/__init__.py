@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tsneural.data.observed import Observed as Observed
     from tsneural.data.rate_maps import read_rate_map as read_rate_map
     from tsneural.data.trees import load_trees as load_trees
+    from tsneural.data.trees import sample_nodes_by_deme as sample_nodes_by_deme
     from tsneural.data.variants import Variants as Variants
     from tsneural.data.variants import read_variants as read_variants
 
@@ -26,6 +27,7 @@ _HOME_OF = {
     "read_rate_map": "rate_maps",
     "read_sfs": "load",
     "read_variants": "variants",
+    "sample_nodes_by_deme": "trees",
     "write_sfs": "load",
 }
 

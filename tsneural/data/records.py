@@ -48,6 +48,9 @@ class Source:
     ancestral_origin: str  # where ancestral states come from, for messages
     contig_lengths: dict[str, float] = field(default_factory=dict)  # 0 where unknown
     first_base: int = 1  # the position of a contig's first base
+    demes: tuple[str, ...] | None = None  # of each individual, if the source says
+    times: tuple[float, ...] | None = None  # at which each individual was sampled
+    time_units: str = "generations"
 
 
 def records_per_chunk(num_genomes: int) -> int:

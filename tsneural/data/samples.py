@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,16 @@ from tsneural.files import PathLike
 
 SAMPLE_HEADINGS = {"sample", "samples", "sampleid", "samplename", "id", "iid", "name", "ind", "individual"}
 DEME_HEADINGS = {"deme", "demes", "pop", "popid", "population", "populations", "group"}
+# What tskit calls units that are, or are by custom, generations.
+GENERATIONS = ("generations", "ticks", "unknown")
+
+
+class Group(NamedTuple):
+    """The individuals sampled from one deme at one time."""
+
+    deme: str  # "" if the data name none
+    time: float  # generations
+    individuals: np.ndarray
 
 
 def choose_individuals(source: Source, samples: Any) -> np.ndarray:
@@ -63,25 +73,41 @@ def _read_list(path: PathLike, known: set[str]) -> list[str]:
     return names
 
 
-def assign_demes(source: Source, table: Any, pop_ids: Sequence[str] | None) -> dict[str, np.ndarray]:
-    """Return the individuals of each deme, in the order of ``pop_ids`` or else of the table.
+def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None) -> list[Group]:
+    """Return the individuals by deme and time, with demes in the order of ``pop_ids`` or else of the table.
 
-    ``table`` is a file, or maps each sample to its deme or each deme to its samples.
+    ``table`` is a file, a dict from sample to deme or from deme to samples, or None for the source's own.
     """
-    origin = os.fspath(table) if is_path(table) else "the sample table"
-    pairs = _read_table(table, source) if is_path(table) else _pairs(table)
+    origin = os.fspath(table) if is_path(table) else source.name if table is None else "the sample table"
+    if table is not None:
+        pairs = _read_table(table, source) if is_path(table) else _pairs(table)
+    elif source.demes:
+        pairs = list(zip(source.individuals, source.demes, strict=True))
+    elif len(pop_ids or ()) > 1:
+        raise InputError(
+            f"{origin} does not say which samples belong to {listed(pop_ids or ())}; give a table"
+        )
+    else:
+        pairs = [(name, pop_ids[0] if pop_ids else "") for name in source.individuals]
     members: dict[str, list[str]] = {}
-    for sample, deme in dict.fromkeys(pairs):
+    for sample, deme in pairs if table is None else dict.fromkeys(pairs):
         members.setdefault(deme, []).append(sample)
     spellings = Counter(deme.lower() for deme in members)
-    if alike := [deme for deme in members if spellings[deme.lower()] > 1]:
+    if is_path(table) and (alike := [deme for deme in members if spellings[deme.lower()] > 1]):
         raise InputError(f"{origin} has demes that differ only in case, {listed(alike)}; spell them one way")
     if unknown := [deme for deme in pop_ids or () if deme not in members]:
         raise InputError(f"{origin} has no deme {listed(unknown)}; its demes are {listed(members)}")
     members = {deme: members[deme] for deme in pop_ids or members}
     indices = index_of(source, [sample for samples in members.values() for sample in samples], origin)
+    times = np.array(source.times) if source.times else np.zeros(len(source.individuals))
+    if times[indices].any() and source.time_units not in GENERATIONS:
+        raise InputError(f"{source.name} dates its samples in {source.time_units}; rescale it to generations")
     ends = np.cumsum([len(samples) for samples in members.values()])
-    return dict(zip(members, np.split(indices, ends[:-1]), strict=True))
+    return [
+        Group(deme, time, individuals[times[individuals] == time])
+        for deme, individuals in zip(members, np.split(indices, ends[:-1]), strict=True)
+        for time in np.unique(times[individuals]).tolist()
+    ]
 
 
 def _pairs(table: Any) -> list[tuple[str, str]]:

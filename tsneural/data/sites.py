@@ -1,8 +1,6 @@
 """From the records of any source to polarised biallelic sites, a chunk at a time."""
 
 import contextlib
-import os
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,12 +8,9 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from tsneural.data.arrays import open_matrix, open_zarr
-from tsneural.data.formats import Format, format_of, is_path
 from tsneural.data.genome import Mask, RegionLike, locate, parse_region
 from tsneural.data.records import ABSENT, DELETED, MAX_ALLELES, MISSING, NOT_A_BASE, Records, Source
 from tsneural.data.tables import listed
-from tsneural.data.vcf import open_vcf
 from tsneural.errors import InputError
 
 KEPT, OUTSIDE, MASKED, FILTERED, UNCALLED, INVARIANT, NOT_SNP, MULTIALLELIC, REPEATED = range(9)
@@ -42,39 +37,6 @@ class Sites(NamedTuple):
     unphased: np.ndarray  # bool (sites, individuals)
 
 
-def as_tree_sequence(source: Any) -> Any:
-    """Return ``source`` as a tree sequence if it is one or the path of one, and None otherwise."""
-    if is_path(source) and format_of(source) is Format.TREES:
-        from tsneural.data.trees import load_trees
-
-        return load_trees(source)
-    tskit = sys.modules.get("tskit")
-    return source if tskit and isinstance(source, tskit.TreeSequence) else None
-
-
-def open_source(source: Any) -> Source:
-    """Open a path, a tree sequence, a Zarr group or a pair of genotypes and positions."""
-    if (ts := as_tree_sequence(source)) is not None:
-        from tsneural.data.trees import open_trees
-
-        return open_trees(ts, os.fspath(source) if is_path(source) else "the tree sequence")
-    if is_path(source):
-        kind = format_of(source)
-        return (
-            open_zarr(source)
-            if kind is Format.ZARR
-            else open_vcf(os.fspath(source), binary=kind is Format.BCF)
-        )
-    if isinstance(source, tuple | list) and len(source) == 2:
-        return open_matrix(*source)
-    if hasattr(source, "array_keys"):
-        return open_zarr(source)
-    raise InputError(
-        "the variants must be a VCF, BCF, VCF Zarr or tree sequence, or a pair (genotypes, positions), "
-        f"not {type(source).__name__}"
-    )
-
-
 class SiteStream:
     """The usable sites of a source. ``contigs`` and ``skipped`` fill as it is iterated over."""
 
@@ -90,8 +52,9 @@ class SiteStream:
         self.skipped: Counter[str] = Counter()
         self._chosen = chosen
         self._ancestral = ancestral
-        self._seen: dict[str, None] = {}  # every contig met so far, in order
-        self._last_position = 0.0
+        self._seen: dict[str, None] = {}  # every contig met so far, in the region or not
+        self._index_of: dict[str, int] = {}
+        self._last_position: dict[str, float] = {}
         self._is_past_region = False
 
     def __iter__(self) -> Iterator[Sites]:
@@ -153,8 +116,8 @@ class SiteStream:
         contig = np.empty(len(verdicts), np.int64)
         bounds = [*records.contig_starts.tolist(), len(verdicts)]
         for name, start, stop in zip(records.contigs, bounds, bounds[1:], strict=False):
-            self._place(name or self.region.contig, records.positions[start:stop], verdicts[start:stop])
-            contig[start:stop] = len(self.contigs) - 1
+            run = slice(start, stop)
+            contig[run] = self._place(name or self.region.contig, records.positions[run], verdicts[run])
         ancestral = records.ancestral
         if self._ancestral != "given":
             ancestral = np.full_like(ancestral, 0 if self._ancestral == "ref" else MISSING)
@@ -177,25 +140,26 @@ class SiteStream:
             records.unphased[kept],
         )
 
-    def _place(self, contig: str, positions: np.ndarray, verdicts: np.ndarray) -> None:
-        """Mark the records of one contig that lie outside the region or under the mask."""
-        continues = bool(self._seen) and contig == next(reversed(self._seen))
-        is_scattered = contig in self._seen and not continues
+    def _place(self, contig: str, positions: np.ndarray, verdicts: np.ndarray) -> int:
+        """Mark a contig's records that lie outside the region or under the mask, and return its index."""
         self._seen[contig] = None
         if not self.region.holds_contig(contig):
             verdicts[:] = OUTSIDE
-            return
-        steps = np.diff(positions, prepend=self._last_position if continues else 0.0)
-        if is_scattered or steps.min() < 0:
-            place = f"{contig}:" * bool(contig) + f"{positions[np.argmax(steps < 0)]:.15g}"
+            return -1
+        falls = positions[1:][positions[1:] < positions[:-1]]
+        if len(falls) or positions[0] < self._last_position.get(contig, 0):
+            place = f"{contig}:" * bool(contig) + f"{falls[0] if len(falls) else positions[0]:.15g}"
             raise InputError(f"{self.source.name} is out of order at {place}; sort it (bcftools sort)")
-        self._last_position = positions[-1]
-        if not continues:
+        self._last_position[contig] = positions[-1]
+        if contig not in self._index_of:
+            self._index_of[contig] = len(self.contigs)
             self.contigs.append(contig)
         if len(intervals := self.mask.intervals(contig)):
             verdicts[locate(intervals, positions) % 2 == 1] = MASKED
-        verdicts[(positions < self.region.start) | (positions >= self.region.end)] = OUTSIDE
-        self._is_past_region = bool(self.region.contig) and positions[-1] >= self.region.end
+        if positions[0] < self.region.start or positions[-1] >= self.region.end:
+            verdicts[(positions < self.region.start) | (positions >= self.region.end)] = OUTSIDE
+            self._is_past_region = bool(self.region.contig) and positions[-1] >= self.region.end
+        return self._index_of[contig]
 
 
 def _repeats(sites: Sites) -> np.ndarray:

@@ -3,7 +3,7 @@
 import functools
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from tsneural.data.records import (
     Source,
     records_per_chunk,
 )
+from tsneural.data.samples import group_individuals
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
@@ -47,7 +48,7 @@ def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
         ) from None
 
 
-def group_samples(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
+def _individuals(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
     """Return the name and the sample nodes of each individual; a node without one stands alone."""
     groups: dict[int, list[int]] = {}
     owners = ts.nodes_individual
@@ -65,16 +66,40 @@ def _name(metadata: Any) -> str | None:
     return next((str(metadata[key]) for key in NAME_KEYS if metadata.get(key) is not None), None)
 
 
-def population_name(ts: tskit.TreeSequence, population: int) -> str:
+def _population_name(ts: tskit.TreeSequence, population: int) -> str:
     if population == tskit.NULL:
-        return "pop_0" if ts.num_populations == 0 else "unassigned"
+        return "unassigned"
     return _name(ts.population(population).metadata) or f"pop_{population}"
 
 
 def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
-    names, nodes = group_samples(ts)
-    read = functools.partial(_read, ts, nodes)
-    return Source(name, names, read, "the tree sequence", {"": ts.sequence_length}, first_base=0)
+    names, nodes = _individuals(ts)
+    first_nodes = np.array([group[0] for group in nodes], dtype=int)
+    populations = ts.nodes_population[first_nodes].tolist()
+    deme_of = {population: _population_name(ts, population) for population in set(populations)}
+    return Source(
+        name,
+        names,
+        functools.partial(_read, ts, nodes),
+        "the tree sequence",
+        {"": ts.sequence_length},
+        first_base=0,
+        demes=None if set(populations) == {tskit.NULL} else tuple(map(deme_of.__getitem__, populations)),
+        times=tuple(ts.nodes_time[first_nodes].tolist()),
+        time_units=ts.time_units,
+    )
+
+
+def sample_nodes_by_deme(
+    ts: tskit.TreeSequence, demes_of_samples: Any = None, *, pop_ids: Sequence[str] | None = None
+) -> list[tuple[str, float, np.ndarray]]:
+    """Return the deme, the time and the sample nodes of each group that a spectrum would give an axis.
+
+    The deme is "" if neither a table nor the tree sequence's populations name one.
+    """
+    _, nodes = _individuals(ts)
+    groups = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
+    return [(deme, time, np.concatenate([nodes[i] for i in members])) for deme, time, members in groups]
 
 
 def _read(

@@ -8,7 +8,8 @@ import numpy as np
 from tsneural.data.genome import RegionLike
 from tsneural.data.records import ABSENT, MISSING
 from tsneural.data.samples import choose_individuals
-from tsneural.data.sites import Sites, SiteStream, open_source
+from tsneural.data.sites import Sites, SiteStream
+from tsneural.data.sources import open_source
 from tsneural.data.tables import listed
 from tsneural.errors import InputError
 

@@ -1,0 +1,218 @@
+"""An observed spectrum, and the operations that keep its mask and blocks in step with it."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tsneural.data.tables import listed
+from tsneural.errors import InputError, whole_number
+from tsneural.optional import import_moments
+
+MAX_ENTRIES = 2**23
+MAX_BLOCK_ENTRIES = 2**24  # all blocks together
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """A site frequency spectrum with what is known of how it was made."""
+
+    values: np.ndarray
+    mask: np.ndarray  # True leaves an entry out
+    folded: bool = False
+    pop_ids: tuple[str, ...] | None = None
+    blocks: np.ndarray | None = None  # the spectra of equal stretches of genome, which sum to ``values``
+    skipped: dict[str, int] = field(default_factory=dict)  # records by reason
+    polarisation: str = ""
+    retained_fraction: float = 1.0  # the share of the sequence whose SNPs could be used; it scales uL
+    sample_times: tuple[float, ...] | None = None  # generations, for each axis; None if all are 0
+
+    @property
+    def sample_sizes(self) -> tuple[int, ...]:
+        """The number of genomes on each axis."""
+        return tuple(length - 1 for length in self.values.shape)
+
+    @property
+    def spectrum(self) -> Any:
+        """A fresh ``moments.Spectrum``."""
+        pop_ids = list(self.pop_ids) if self.pop_ids else None
+        return import_moments().Spectrum(
+            self.values.copy(), mask=self.mask.copy(), data_folded=self.folded, pop_ids=pop_ids
+        )
+
+
+def check_size(shape: Sequence[int], name: str) -> None:
+    if not len(shape) or min(shape) < 2:
+        raise InputError(f"{name} needs at least one genome on every axis, but its shape is {tuple(shape)}")
+    if math.prod(shape) > MAX_ENTRIES:
+        raise InputError(
+            f"{name} would have {' x '.join(map(str, shape[:30]))} entries, over the limit of "
+            f"{MAX_ENTRIES:,}; choose fewer demes (pop_ids) or project to fewer genomes (projection)"
+        )
+
+
+def beyond_half(shape: Sequence[int]) -> np.ndarray:
+    """Return the entries that a folded spectrum cannot have."""
+    return _excess(shape) > 0
+
+
+def _excess(shape: Sequence[int]) -> np.ndarray:
+    """Return by how many copies the counted allele outnumbers the other in each entry."""
+    return np.asarray(sum(np.ix_(*(2 * np.arange(length) - (length - 1) for length in shape))))
+
+
+def corners(shape: Sequence[int]) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    mask.flat[[0, -1]] = True
+    return mask
+
+
+def _own_mask(observed: Observed) -> np.ndarray:
+    """Return what is masked by choice, as it would be in the unfolded spectrum."""
+    mask = observed.mask & ~corners(observed.mask.shape)
+    if observed.folded:
+        mask &= ~beyond_half(mask.shape)
+        return mask | np.flip(mask)
+    return mask
+
+
+def checked(observed: Observed, name: str) -> Observed:
+    """Return ``observed`` with finite values and with every entry masked that holds no information."""
+    values = observed.values
+    check_size(values.shape, name)
+    mask = observed.mask | corners(values.shape)
+    if observed.folded:
+        mask |= beyond_half(values.shape) & ~(values > 0)
+    is_bad = ~(np.isfinite(values) & (values >= 0))
+    if (is_bad & ~mask).any():
+        entry = tuple(np.argwhere(is_bad & ~mask)[0].tolist())
+        raise InputError(f"{name} has {values[entry]} at entry {entry}; counts are finite and not negative")
+    if observed.pop_ids is not None and len(observed.pop_ids) != values.ndim:
+        raise InputError(f"{name} has {values.ndim} axes but the names {listed(observed.pop_ids)}")
+    observed = replace(observed, values=np.where(is_bad, 0.0, values), mask=mask)
+    if not observed.folded:
+        return observed
+    # Other programs choose the minor allele by other rules; folding again brings them all to one form.
+    is_void = mask & beyond_half(values.shape)
+    return fold(replace(observed, values=np.where(is_void, 0.0, observed.values)))
+
+
+def cleared(observed: Observed) -> Observed:
+    """Return ``observed`` with zeros under its mask."""
+    blocks = None if observed.blocks is None else np.where(observed.mask, 0.0, observed.blocks)
+    return replace(observed, values=np.where(observed.mask, 0.0, observed.values), blocks=blocks)
+
+
+def fold(observed: Observed) -> Observed:
+    """Count the minor allele, sharing ties equally, as moments and dadi do."""
+    shape = observed.values.shape
+    excess = _excess(shape)
+    share = (1 - np.sign(excess)) / 2
+    axes = tuple(range(-len(shape), 0))
+
+    def folded(values: np.ndarray) -> np.ndarray:
+        return values * share + np.flip(values, axes) * share
+
+    mask = _own_mask(observed)
+    return replace(
+        observed,
+        values=folded(observed.values),
+        mask=mask | np.flip(mask) | corners(shape) | (excess > 0),
+        folded=True,
+        blocks=None if observed.blocks is None else folded(observed.blocks),
+    )
+
+
+def hypergeometric(called: np.ndarray, derived: np.ndarray, size: int) -> np.ndarray:
+    """Return, for each site, the chance of each derived count among ``size`` of its ``called`` genomes."""
+    log_factorial = np.array([math.lgamma(n + 1) for n in range(int(called.max()) + 1)])
+
+    def log_choose(n: np.ndarray, k: Any) -> np.ndarray:
+        within = np.clip(k, 0, n)
+        ways = log_factorial[n] - log_factorial[within] - log_factorial[n - within]
+        return np.where(within == k, ways, -np.inf)
+
+    called, derived, drawn = called[:, None], derived[:, None], np.arange(size + 1)
+    ways = log_choose(derived, drawn) + log_choose(called - derived, size - drawn)
+    return np.exp(ways - log_choose(called, size))
+
+
+def project(observed: Observed, sizes: Sequence[int]) -> Observed:
+    """Return the expected spectrum of fewer genomes. An axis projected to 0 is summed out."""
+    if any(size > whole for size, whole in zip(sizes, observed.sample_sizes, strict=True)):
+        raise InputError(
+            f"cannot project {observed.sample_sizes} genomes up to {tuple(sizes)}; ask for fewer"
+        )
+
+    def projected(values: np.ndarray) -> np.ndarray:
+        for axis, size, whole in zip(range(-len(sizes), 0), sizes, observed.sample_sizes, strict=True):
+            if size < whole:
+                weights = hypergeometric(np.full(whole + 1, whole), np.arange(whole + 1), size)
+                values = np.moveaxis(np.moveaxis(values, axis, -1) @ weights, -1, axis)
+        return values.squeeze(tuple(axis - len(sizes) for axis, size in enumerate(sizes) if size == 0))
+
+    def kept(labels: tuple | None) -> tuple | None:
+        return labels and tuple(label for label, size in zip(labels, sizes, strict=True) if size)
+
+    values = projected(observed.values)
+    result = replace(
+        observed,
+        values=values,
+        mask=(projected(_own_mask(observed).astype(float)) > 0) | corners(values.shape),
+        folded=False,
+        pop_ids=kept(observed.pop_ids),
+        blocks=None if observed.blocks is None else projected(observed.blocks),
+        sample_times=kept(observed.sample_times),
+    )
+    return fold(result) if observed.folded else result
+
+
+def with_axes(observed: Observed, pop_ids: tuple[str, ...], name: str) -> Observed:
+    """Choose and order axes by name, or name them in order if they have none of these names."""
+    own = observed.pop_ids or ()
+    if own == pop_ids or (not set(own) & set(pop_ids) and len(pop_ids) == observed.values.ndim):
+        return replace(observed, pop_ids=pop_ids)
+    if not set(pop_ids) <= set(own):
+        has = f"the demes {listed(own)}" if own else f"{observed.values.ndim} unnamed axes"
+        raise InputError(f"{name} has {has}, which do not match {listed(pop_ids)}; correct the names")
+    sizes = [size if deme in pop_ids else 0 for deme, size in zip(own, observed.sample_sizes, strict=True)]
+    observed = project(observed, sizes)
+    own = observed.pop_ids or ()
+    order = sorted(range(len(own)), key=lambda axis: pop_ids.index(own[axis]))
+    blocks, times = observed.blocks, observed.sample_times
+    return replace(
+        observed,
+        values=observed.values.transpose(order).copy(),
+        mask=observed.mask.transpose(order).copy(),
+        pop_ids=tuple(own[axis] for axis in order),
+        blocks=None if blocks is None else blocks.transpose(0, *(axis + 1 for axis in order)).copy(),
+        sample_times=tuple(times[axis] for axis in order) if times and any(times) else None,
+    )
+
+
+def parse_pop_ids(pop_ids: Any) -> tuple[str, ...] | None:
+    """Return a list of deme names, or ``"A,B"``, as a tuple."""
+    if pop_ids is None:
+        return None
+    names = [name.strip() for name in pop_ids.split(",")] if isinstance(pop_ids, str) else pop_ids
+    names = tuple(names) if isinstance(names, Iterable) else ()
+    if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise InputError(f"pop_ids must be a list of different deme names, not {pop_ids!r}")
+    return tuple(map(str, names))
+
+
+def parse_sizes(option: str, sizes: Any, pop_ids: Sequence[str] | None, num_axes: int | None) -> list[int]:
+    """Return numbers of genomes, given in the order of the axes, by deme name, or as one for all."""
+    if isinstance(sizes, Mapping):
+        if set(sizes) != set(pop_ids or ()) or not sizes:
+            raise InputError(f"{option} names {listed(sizes)}, but the demes are {listed(pop_ids or ())}")
+        sizes = [sizes[deme] for deme in pop_ids or ()]
+    elif isinstance(sizes, numbers.Number | str) or not isinstance(sizes, Iterable):
+        sizes = [sizes] * (num_axes or 1)
+    sizes = [whole_number(option, size) for size in sizes]
+    if not sizes or len(sizes) != (num_axes or len(sizes)):
+        raise InputError(f"{option} gives {len(sizes)} numbers for {num_axes} demes; give one for each")
+    return sizes
