@@ -1,6 +1,7 @@
 """Sample lists and sample-to-deme tables."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +14,8 @@ from tsneural.data.tables import listed, read_rows
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
-SAMPLE_HEADINGS = {"sample", "samples", "sampleid", "samplename", "id", "iid", "name", "ind", "individual"}
-DEME_HEADINGS = {"deme", "demes", "pop", "popid", "population", "populations", "group"}
+SAMPLE_HEADING = re.compile(r"(sample|individual|indiv|ind|i)?s?(id|name)?s?")
+DEME_HEADING = re.compile(r"(deme|pop|population|group)s?(id|name|code)?s?")
 # What tskit calls units that are, or are by custom, generations.
 GENERATIONS = ("generations", "ticks", "unknown")
 
@@ -59,15 +60,16 @@ def index_of(source: Source, names: Sequence[str], origin: str) -> np.ndarray:
     return np.array([places[name] for name in names])
 
 
-def _is_heading(cell: str, headings: set[str]) -> bool:
-    return "".join(filter(str.isalnum, cell.lower())) in headings
+def _is_heading(cell: str, heading: re.Pattern[str]) -> bool:
+    word = "".join(filter(str.isalnum, cell.lower()))
+    return len(word) > 1 and bool(heading.fullmatch(word))
 
 
 def _read_list(path: PathLike, known: set[str]) -> list[str]:
     names: list[str] = []
     for _, cells in read_rows(path, min_columns=1):
         name = next((cell for cell in [*cells, *cells[0].split()] if cell in known), None)
-        is_title = name is None and (" " in cells[0] or _is_heading(cells[0], SAMPLE_HEADINGS))
+        is_title = name is None and (" " in cells[0] or _is_heading(cells[0], SAMPLE_HEADING))
         if names or not is_title:
             names.append(name or cells[0])
     return names
@@ -131,24 +133,29 @@ def _read_table(path: PathLike, source: Source) -> list[tuple[str, str]]:
     name_columns = sorted(column for column, count in matches.items() if count == max(matches.values()))
     sample_column = name_columns[0]
     first = next(i for i, (_, cells) in enumerate(rows) if known.intersection(cells[sample_column:][:1]))
-    deme_column = _deme_column(path, [cells for _, cells in rows[:first]], rows[first][1], name_columns)
-    demes = {cell for _, cells in rows[first:] for cell in cells[deme_column:][:1]}
+    # Rows above the first known sample are titles and headings, or samples that are misspelt.
+    width = len(rows[first][1])
+    titles = [i for i, (_, cells) in enumerate(rows[:first]) if len(cells) != width or _has_heading(cells)]
+    start = max(titles, default=-1) + 1
+    deme_column = _deme_column(path, rows[start - 1][1] if start else [], rows[first][1], name_columns)
     pairs: list[tuple[str, str]] = []
-    for i, (number, cells) in enumerate(rows):
+    for number, cells in rows[start:]:
         sample, deme = ("".join(cells[column:][:1]) for column in (sample_column, deme_column))
-        if i < first and deme not in demes:
-            continue  # a title or the headings, whereas a misspelt first sample shares its deme
         if not sample or not deme:
             raise InputError(f"{path}, line {number}: expected a sample and its deme, found {listed(cells)}")
         pairs.append((sample, deme))
     return pairs
 
 
-def _deme_column(path: PathLike, titles: list[list[str]], row: list[str], name_columns: list[int]) -> int:
-    for cells in titles[-1:]:
-        for column, cell in enumerate(cells):
-            if _is_heading(cell, DEME_HEADINGS):
-                return column + max(0, len(row) - len(cells))  # R gives its row names no heading
+def _has_heading(cells: list[str]) -> bool:
+    return any(_is_heading(cell, SAMPLE_HEADING) or _is_heading(cell, DEME_HEADING) for cell in cells)
+
+
+def _deme_column(path: PathLike, headings: list[str], row: list[str], name_columns: list[int]) -> int:
+    for column, cell in enumerate(headings):
+        # R gives its row names no heading.
+        if _is_heading(cell, DEME_HEADING) and len(row) - len(headings) in (0, 1) and len(headings) > 1:
+            return column + len(row) - len(headings)
     others = [column for column, cell in enumerate(row) if cell and column not in name_columns]
     if len(others) > 1 and others[0] < name_columns[0]:
         raise InputError(f"{path}: cannot tell which column holds the demes; give it the heading 'deme'")

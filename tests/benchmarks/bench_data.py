@@ -1,0 +1,127 @@
+"""Reading data"""
+
+import contextlib
+import gzip
+import io
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import cyvcf2
+import msprime
+import numpy as np
+import tskit
+
+from tests.benchmarks.harness import Row, duration, process_cost, real_data, seconds, speed_row
+from tsneural.data import build_sfs, read_rate_map, read_sfs, read_variants, write_sfs
+from tsneural.optional import import_moments
+
+TABLE = {f"tsk_{i}": "A" if i < 13 else "B" for i in range(25)}
+COMMAND = (sys.executable, "-m", "tsneural", "sfs")
+
+
+def simulate(length):
+    """50 haplotypes from two demes. Recombination is low only to keep the simulation quick."""
+    demography = msprime.Demography()
+    for name in ("A", "B", "root"):
+        demography.add_population(name=name, initial_size=10_000)
+    demography.add_population_split(2_000, derived=["A", "B"], ancestral="root")
+    ts = msprime.sim_ancestry(
+        {"A": 13, "B": 12},
+        demography=demography,
+        sequence_length=length,
+        recombination_rate=1e-9,
+        model="smc_prime",
+        random_seed=1,
+    )
+    return msprime.sim_mutations(ts, rate=1.25e-8, random_seed=1)
+
+
+def write_vcf(ts, path, *, missing=0.0, num_contigs=1):
+    rng = np.random.default_rng(1)
+    mask = (lambda _: np.repeat(rng.random(25) < missing, 2)) if missing else None
+    header, _, body = ts.as_vcf(contig_id="1", sample_mask=mask).partition("tsk_24\n")
+    with gzip.open(path, "wt", compresslevel=1) as stream:
+        stream.write(header + "tsk_24\n")
+        for contig in range(1, num_contigs + 1):
+            stream.write(("\n" + body).replace("\n1\t", f"\n{contig}\t")[1:])
+    return str(path)
+
+
+def quietly(function):
+    def call():
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            return function()
+
+    return call
+
+
+def cyvcf2_matrix(path):
+    return np.array([record.genotype.array()[:, :2] for record in cyvcf2.VCF(path)])
+
+
+def compare(work, ours, peer):
+    return speed_row(work, seconds(ours), seconds(quietly(peer), warm=False), "2x")
+
+
+def rows():
+    moments = import_moments()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        long, short = simulate(50e6), simulate(5e6)
+        vcf = write_vcf(long, folder / "long.vcf.gz")
+        yield compare(
+            "VCF to genotypes, 50 haplotypes x 50 Mb (cyvcf2)",
+            lambda: read_variants(vcf),
+            lambda: cyvcf2_matrix(vcf),
+        )
+        yield compare(
+            "tree sequence to genotypes, 50 x 50 Mb (tskit)",
+            lambda: read_variants(long),
+            long.genotype_matrix,
+        )
+        yield compare(
+            "tree sequence to spectrum in 100 blocks, 50 x 50 Mb (tskit)",
+            lambda: build_sfs(long),
+            lambda: long.allele_frequency_spectrum(
+                [long.samples(0), long.samples(1)], windows=np.linspace(0, 50e6, 101), polarised=True
+            ),
+        )
+        complete = write_vcf(short, folder / "complete.vcf.gz")
+        demes = {deme: [sample for sample in TABLE if TABLE[sample] == deme] for deme in "AB"}
+        yield compare(
+            "VCF to spectrum, 50 x 5 Mb (moments)",
+            lambda: build_sfs(complete, TABLE),
+            lambda: moments.Spectrum.from_vcf(complete, pop_mapping=demes, folded=True),
+        )
+        gappy = write_vcf(short, folder / "gappy.vcf.gz", missing=0.1)
+        sizes = {"A": 20, "B": 20}
+        yield compare(
+            "the same with 10% of calls missing, projected (moments)",
+            lambda: build_sfs(gappy, TABLE, projection=sizes),
+            lambda: moments.Spectrum.from_vcf(gappy, pop_mapping=demes, sample_sizes=sizes, folded=True),
+        )
+        spectrum = str(folder / "three.fs")
+        write_sfs(np.random.default_rng(1).exponential(100, (21, 21, 21)), spectrum)
+        yield compare(
+            "read a 20 x 20 x 20 spectrum (moments)",
+            lambda: read_sfs(spectrum),
+            lambda: moments.Spectrum.from_file(spectrum),
+        )._replace(target="")
+        genome = write_vcf(long, folder / "genome.vcf.gz", num_contigs=20)
+        for work, path in (("50 Mb", vcf), ("1 Gb on 20 contigs", genome)):
+            wall, peak = process_cost(*COMMAND, path, folder / "out.fs", "--force")
+            yield Row(f"`tsneural sfs`, whole process, 50 x {work}", f"{duration(wall)}, {peak / 1e6:.0f} MB")
+    if human := real_data("vcf", "human_chr20_phased.vcf.gz"):
+        yield compare(
+            "VCF to genotypes, 600 human haplotypes x 3 Mb (cyvcf2)",
+            lambda: read_variants(human),
+            lambda: cyvcf2_matrix(str(human)),
+        )
+        hapmap = real_data("vcf", "genetic_map_GRCh37_chr4.txt.gz")
+        yield compare(
+            "read the HapMap map of human chromosome 4 (tskit)",
+            lambda: read_rate_map(hapmap, sequence_length=1.91e8),
+            lambda: tskit.RateMap.read_hapmap(hapmap),
+        )._replace(target="")
