@@ -10,10 +10,26 @@ from tsneural.version import __version__
 _HOMES = {
     "demography": ["Model"],
     "data": ["build_sfs", "read_sfs", "write_sfs"],
-    "inference": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Posterior", "Adam", "Adagrad", "RMSprop", "SGDMomentum", "ExpRegularization", "ExpStepSize", "svgd"],
+    "inference": [
+        "DataPrior",
+        "GaussPrior",
+        "HalfCauchyPrior",
+        "LogGaussPrior",
+        "Posterior",
+        "Adam",
+        "Adagrad",
+        "RMSprop",
+        "SGDMomentum",
+        "ExpRegularization",
+        "ExpStepSize",
+        "svgd",
+    ],
     "phasetype": ["fit_coalescent"],
     "arg": ["Mainspring", "infer_arg"],
     "sfs.expected": ["expected_sfs"],
+    "sfs.solver": ["Solver"],
+    "sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
+    "plot.fit": ["plot_fit"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from tsneural.errors import whole_number
 from tsneural.files import PathLike, atomic_path
+from tsneural.seeds import resolve_seed
 from tsneural.version import __version__
 
 Task = TypeVar("Task")
@@ -47,6 +48,19 @@ class Checkpoint:
                 digest.update(f"<{part!r}>".encode())
         self._folder = Path(folder)
         self._job = digest.hexdigest()[:20]
+
+    def part(self, name: object) -> "Checkpoint":
+        """Return the checkpoint of one stage of this job."""
+        return Checkpoint(self._folder, self._job, name)
+
+    def seed(self, random_seed: int | None) -> int:
+        """Return the seed given, or else the one that this job drew when it first ran."""
+        seeds = self.part("seed")
+        stored = seeds.load(0) if random_seed is None else None
+        seed = int(stored["seed"]) if stored else resolve_seed(random_seed)
+        if random_seed is None:
+            seeds.save(0, {"seed": seed})
+        return seed
 
     def _path(self, index: int) -> Path:
         return self._folder / f"{self._job}-{index}.npz"

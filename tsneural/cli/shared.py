@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 from tsneural.errors import InputError
 from tsneural.optional import import_extra
@@ -27,6 +28,28 @@ def add_command(
 
 def add_seed_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-s", "--random-seed", type=int, help="default: drawn, and recorded in the output")
+
+
+def add_fixed_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fixed",
+        action=_FixAction,
+        metavar="NAME=VALUE",
+        help="hold a parameter at a value; may be repeated",
+    )
+
+
+class _FixAction(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, text: Any, _: Any = None
+    ) -> None:
+        args.fixed = dict(args.fixed or {})
+        for item in text.split(","):
+            name, _, value = item.rpartition("=")
+            try:
+                args.fixed[name.strip()] = float(value if name else "")
+            except ValueError:
+                parser.error(f"--fixed takes NAME=VALUE, not {item!r}")
 
 
 def add_parallel_options(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +88,12 @@ def check_outputs(args: argparse.Namespace, *paths: Path) -> None:
 @contextlib.contextmanager
 def resume_folder(output: Path) -> Iterator[Path]:
     """Yield a folder for finished tasks beside ``output``. It stays only if the command is interrupted."""
-    folder = output.with_name(f".{output.name}.tsneural-resume")
-    yield folder
+    output = output.resolve()
+    folder = (output if output.is_dir() else output.parent) / f".{output.name}.tsneural-resume"
+    try:
+        yield folder
+    except InputError:
+        if len(list(folder.glob("*"))) <= 1:  # nothing but a seed
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
     shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,5 @@
 """A demes graph with free parameters."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +29,11 @@ class Inequalities(NamedTuple):
         """Return which inequalities fail, along the last axis. NaN fails them."""
         margins = self.offset + values @ self.matrix.T
         return ~np.where(self.strict, margins > 0, margins >= 0)
+
+    def first_broken(self, values: np.ndarray) -> str | None:
+        """Return the reason of an inequality that fails, if any does."""
+        broken = self.broken(values)
+        return str(self.reasons[broken.argmax()]) if broken.any() else None
 
 
 class Model:
@@ -61,10 +65,15 @@ class Model:
         self.uL = parsed.uL
         self.validity = _stack(list(self._validity_rows()), len(self.names))
         self.limits = _stack([*self._validity_rows(), *self._option_rows()], len(self.names))
-        _require(self.limits, self.values, "the model's starting values are not allowed")
+        if reason := self.limits.first_broken(self.values):
+            raise InputError(f"the model's starting values are not allowed: {reason}")
 
     def __repr__(self) -> str:
         return f"Model({', '.join(f'{n}={v:g}' for n, v in zip(self.names, self.values, strict=True))})"
+
+    def identity(self) -> str:
+        """Return text that is the same for models with the same graph and options."""
+        return repr((self._document, self._parameters, self.constraints))
 
     def as_vector(self, values: Values | None = None) -> np.ndarray:
         """Return values as an array in the order of ``names``. A dict may leave some at the graph's own."""
@@ -87,7 +96,8 @@ class Model:
     def check(self, values: Values | None) -> np.ndarray:
         """Return values as an array, refusing those that give no valid graph. Bounds do not count."""
         vector = self.as_vector(values)
-        _require(self.validity, vector, "these values give no valid graph")
+        if reason := self.validity.first_broken(vector):
+            raise InputError(f"these values give no valid graph: {reason}")
         return vector
 
     def allows(self, values: np.ndarray) -> np.ndarray:
@@ -130,9 +140,9 @@ class Model:
         for place in parameter.places:
             if place not in self.history.starts:
                 raise InputError(
-                    f"parameter {parameter.name} sets {describe(place, deme_names)}, which the model lacks or "
-                    "which cannot be fitted: positions count from 0, a symmetric migration counts once, an "
-                    "infinite time is fixed, and a deme's last proportion takes the remainder"
+                    f"parameter {parameter.name} sets {describe(place, deme_names)}, which the model lacks "
+                    "or which cannot be fitted: positions count from 0, a symmetric migration counts once, "
+                    "an infinite time is fixed, and a deme's last proportion takes the remainder"
                 )
         starts = {self.history.starts[place] for place in parameter.places}
         if len(starts) > 1:
@@ -184,12 +194,6 @@ def _stack(rows: list[_Row], num_parameters: int) -> Inequalities:
     return Inequalities(
         np.array(offset, float), np.reshape(matrix, (-1, num_parameters)), np.array(strict), reasons
     )
-
-
-def _require(inequalities: Inequalities, values: np.ndarray, message: str) -> None:
-    broken = inequalities.broken(values)
-    if broken.any():
-        raise InputError(f"{message}: {next(itertools.compress(inequalities.reasons, broken))}")
 
 
 def _frozen(numbers: Sequence[float]) -> np.ndarray:

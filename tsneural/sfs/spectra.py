@@ -1,5 +1,18 @@
+"""Wrapping arrays as the hosts' ``Spectrum``, faster than its constructor does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 from tsneural.optional import import_moments
 
 
-def new_spectrum(v, names):
-    return import_moments().Spectrum(v, pop_ids=names)
+def new_spectrum(values: np.ndarray, pop_ids: Sequence[str] | None, kind: type | None = None) -> Any:
+    """Return ``values``, not a copy, as an unfolded spectrum with masked corners; by default moments'."""
+    spectrum: Any = values.view(kind or import_moments().Spectrum)
+    mask = np.zeros(values.shape, bool)
+    mask.flat[0] = mask.flat[-1] = True
+    spectrum._mask, spectrum._sharedmask, spectrum._fill_value = mask, False, np.array(np.nan)
+    spectrum.folded, spectrum.pop_ids = False, None if pop_ids is None else list(pop_ids)
+    return spectrum

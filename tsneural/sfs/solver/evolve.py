@@ -22,7 +22,7 @@ from tsneural.sfs.solver.lanes import WIDTH, load, spread, store
 AXIS, START_TIME, END_TIME, START_SIZE, END_SIZE, LINEAR = range(6)
 DEST, SOURCE, RATE = range(3)
 
-MAX_STEPS = 20_000
+MAX_STEPS = 100_000
 ORDER = 6
 # The run that each lane works on in each round; lane 3 idles at first.
 _RUNS = np.array([[6, 1, 2, 0], [6, 5, 2, 0], [6, 5, 4, 0], [6, 5, 4, 3], [6, 5, 4, 3], [6, 5, 4, 3]])
@@ -90,7 +90,7 @@ def _mesh(
 ) -> np.ndarray:
     """Return the steps' edges as shares of the slice, or none if it needs more than MAX_STEPS."""
     duration = numbers[0, start] - numbers[0, end]
-    mixing = drift = growth = 0.0
+    mixing = exchange = drift = growth = 0.0
     # How far before and after the slice a linear change would reach size zero, as shares of the slice.
     zero_before = zero_after = np.inf
     first, last = np.empty(1), np.empty(1)
@@ -101,6 +101,7 @@ def _mesh(
         for flow in flows:
             if flow[DEST] == deme[AXIS]:
                 inflow += numbers[0, flow[RATE]]
+        exchange = max(exchange, min(mixing, duration * inflow))  # the second largest
         mixing = max(mixing, duration * inflow)
         drift = max(drift, 2 * duration * max(first[0], last[0]))
         growth = max(growth, abs(math.log(first[0] / last[0])))
@@ -109,6 +110,7 @@ def _mesh(
         elif deme[LINEAR] and first[0] < last[0]:
             zero_after = min(zero_after, max(first[0] / (last[0] - first[0]), 1e-12))
     wanted = 1 + math.sqrt(mixing) + 0.75 * (mixing * drift) ** 0.25 + 0.3 * growth + 0.75 * math.log1p(drift)
+    wanted += 0.8 * exchange  # the axes take turns, which biases two demes that both mix within a step
     if not wanted <= MAX_STEPS:
         return np.empty(0)
     count = step_factor * math.ceil(wanted if len(demes) > 1 else 2 * wanted)  # one deme costs little

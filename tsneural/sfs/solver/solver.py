@@ -51,9 +51,24 @@ class Solver:
 
     def jacobian(self, values: Values | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the spectrum, and its exact derivatives with the parameters along the first axis."""
-        numbers = self.timeline.numbers(values)
-        rows = self._program(numbers).solve(np.vstack([numbers, self.timeline.matrix.T]))
+        rows = self.solve(values, np.eye(self.timeline.matrix.shape[1]))
         return rows[0].reshape(self.shape), rows[1:].reshape(-1, *self.shape)
+
+    def solve(
+        self, values: Values | None, directions: np.ndarray, anchor: Values | None = None
+    ) -> np.ndarray:
+        """Return the flat spectrum in row 0, then its derivative along each row of ``directions``.
+
+        The number of time steps follows the values, in jumps as small as the solver's error. Solves
+        that share an ``anchor`` all take its steps, so that their differences are smooth.
+        """
+        timeline = self.timeline
+        numbers = timeline.numbers(values)
+        mesh = numbers if anchor is None else timeline.numbers(anchor)
+        if anchor is not None and timeline.order(mesh) != timeline.order(numbers):
+            mesh = numbers
+        rows = np.concatenate([numbers[None], directions @ timeline.matrix.T])
+        return self._program(numbers).solve(rows, mesh[None])
 
     def root_size(self, values: Values | None = None) -> float:
         """Return the size that theta refers to: that of the first root ancestral to the samples."""

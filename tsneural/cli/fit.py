@@ -1,0 +1,85 @@
+"""``tsneural fit``: a demes model and a spectrum in, the fitted model out."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from tsneural.cli import shared
+from tsneural.cli.data_options import add_data_options, observed_from
+from tsneural.files import atomic_path
+
+OUTPUTS = ("best.yaml", "fit.json", "fit.png")
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    parser = shared.add_command(commands, "fit", "fit a demes model to a frequency spectrum", run)
+    parser.add_argument("model", help="demes YAML, whose values are the first guess")
+    parser.add_argument("options", help="the parameters to fit, in moments' options format")
+    parser.add_argument("data", help="a spectrum, a tree sequence, or a VCF with --samples")
+    parser.add_argument("out_dir", type=Path, help=f"folder for {', '.join(OUTPUTS)}")
+    parser.add_argument(
+        "--uL", type=float, help="mutation rate times length; without it the fit is multinomial"
+    )
+    shared.add_fixed_option(parser)
+    parser.add_argument(
+        "--fit-ancestral-misid", action="store_true", help="also fit the share of wrong ancestral states"
+    )
+    parser.add_argument("--misid-guess", type=float, default=0.02, metavar="P", help="default: %(default)s")
+    parser.add_argument(
+        "--bootstraps", metavar="FOLDER", help="resampled spectra, for Godambe's standard errors"
+    )
+    parser.add_argument(
+        "--num-starts", type=int, metavar="N", help="default: 8, and up to 24 until two agree"
+    )
+    parser.add_argument(
+        "--screen",
+        choices=("solver", "neural", "none"),
+        default="solver",
+        help="what picks starts from random candidates; default: %(default)s",
+    )
+    parser.add_argument(
+        "--max-iterations", type=int, default=200, metavar="N", help="of each start; default: %(default)s"
+    )
+    shared.add_seed_option(parser)
+    shared.add_parallel_options(parser)
+    add_data_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    paths = [args.out_dir / name for name in OUTPUTS]
+    shared.check_outputs(args, *paths)
+    from tsneural.demography import Model
+
+    model, data = Model(args.model, args.options), observed_from(args, args.data)
+    from tsneural.plot.fit import plot_fit
+    from tsneural.sfs.fitting import fit
+
+    with shared.open_executor(args) as executor, shared.resume_folder(args.out_dir) as checkpoint:
+        result = fit(
+            model,
+            data,
+            uL=args.uL,
+            fixed=args.fixed,
+            fit_ancestral_misid=args.fit_ancestral_misid,
+            misid_guess=args.misid_guess,
+            bootstraps=args.bootstraps,
+            num_starts=args.num_starts,
+            screen=None if args.screen == "none" else args.screen,
+            max_iterations=args.max_iterations,
+            random_seed=args.random_seed,
+            progress=args.progress,
+            num_threads=args.num_threads,
+            executor=executor,
+            checkpoint=checkpoint,
+        )
+        if data.polarisation:
+            print(data.polarisation)
+        for reason, count in data.skipped.items():
+            print(f"skipped {count:,} records: {reason}")
+        print(result.summary())
+        args.out_dir.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            best, record, picture = (stack.enter_context(atomic_path(path)) for path in paths)
+            best.write_text(result.to_yaml(), encoding="utf-8")
+            record.write_text(result.to_json(), encoding="utf-8")
+            plot_fit(result).savefig(picture, dpi=100)

@@ -1,0 +1,50 @@
+"""What a user should know before trusting a fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tsneural.sfs.fitting.search import Optimum, times_found
+from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
+from tsneural.sfs.solver import FLOOR
+
+MIN_RESAMPLES = 20
+NEARLY_EMPTY = 100 * FLOOR
+MAX_BOOTSTRAP_OFFSET = 0.4
+
+
+def notes_on(
+    optimum: Optimum, uncertainty: Uncertainty, resamples: Resamples | None, reached: list[float]
+) -> Iterator[str]:
+    objective, point = optimum.objective, optimum.point
+    if not optimum.converged:
+        yield "the optimiser was still climbing when it stopped; fit again from this result, or raise max_iterations"
+    if len(reached) > 1 and times_found(reached) == 1:
+        yield "only one start reached this optimum, so a better one may exist; try more starts"
+    if not optimum.resolved:
+        yield "even the solver's finest resolution may shift this optimum; see the numerical error"
+    for reason in uncertainty.touched:
+        yield f"the optimum lies on a limit: {reason}"
+    if uncertainty.unidentifiable.any():
+        names = ", ".join(np.array(objective.names)[objective.free][uncertainty.unidentifiable])
+        lacks_scale = objective.uL is None and uncertainty.unidentifiable.mean() > 0.5
+        remedy = "; without uL, only a fixed size or time that matters to the data can set the scale" * bool(
+            lacks_scale
+        )
+        yield f"the data cannot identify {names}: other values fit about as well{remedy}"
+    stranded = objective.likelihood.counts[point.expected < NEARLY_EMPTY * point.expected.sum()].sum()
+    if stranded >= 0.5:
+        yield (
+            f"{stranded:.0f} sites lie in entries that the model all but rules out, so the log-likelihood is "
+            "only a rough figure; the model may lack migration, or the sites may be errors"
+        )
+    if resamples is None or uncertainty.variability is None:
+        return
+    if len(resamples.spectra) < MIN_RESAMPLES:
+        yield f"with under {MIN_RESAMPLES} blocks or bootstraps the standard errors are themselves rough"
+    if not resamples.are_blocks:
+        scores = resamples.scores(objective, objective.in_logs(point.values))[:, ~uncertainty.at_bound]
+        # The share of their second moment that the mean makes up, in the worst direction.
+        offset = (scores @ np.linalg.lstsq(scores, np.ones(len(scores)))[0]).mean()
+        if offset > MAX_BOOTSTRAP_OFFSET + scores.shape[1] / len(scores):
+            yield "the bootstraps are not centred on the data, which widens the errors; were both made alike?"

@@ -1,0 +1,181 @@
+"""A model's log-likelihood on one spectrum, as a function of its parameters."""
+
+import copy
+import numbers
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.data import Observed
+from tsneural.demography import Model
+from tsneural.demography.model import Inequalities
+from tsneural.errors import InputError
+from tsneural.sfs.likelihood import PoissonLikelihood
+from tsneural.sfs.solver import Solver
+
+MISID = "p_misid"
+MAX_MISID = 0.5
+MAX_JACOBIAN_ENTRIES = 200_000_000
+
+
+class Evaluation(NamedTuple):
+    """The model at ``values``: its expected counts, and the derivatives of their logarithms (rows)."""
+
+    values: np.ndarray
+    log_likelihood: float
+    expected: np.ndarray
+    slopes: np.ndarray
+    uL: float
+
+
+class Objective:
+    """Values are the model's, then the misidentified share if ``misid`` is not None.
+
+    Without ``uL`` each spectrum is scaled to the data's total, which gives the multinomial likelihood.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Observed,
+        *,
+        uL: float | None,
+        misid: float | None,
+        fixed: Mapping[str, float],
+    ) -> None:
+        self.model, self.data, self.uL = model, data, uL
+        self.samples, self._sample_times = match_axes(model, data)
+        self.solver = Solver(model, self.samples, sample_times=self._sample_times)
+        self.likelihood = PoissonLikelihood(data)
+        self.names, self.lower, self.upper = list(model.names), model.lower, model.upper
+        self.start, limits = model.values.copy(), model.limits
+        if misid is not None:
+            if data.folded:
+                raise InputError(
+                    "a folded spectrum says nothing of ancestral misidentification; do not fit it"
+                )
+            if MISID in self.names:
+                raise InputError(f"{MISID} is the name of the misidentified share; rename that parameter")
+            self.names.append(MISID)
+            self.start = np.append(self.start, misid)
+            self.lower, self.upper = np.append(self.lower, 0), np.append(self.upper, MAX_MISID)
+            limits = _with_misid(limits)
+        for name, value in fixed.items():
+            if name not in self.names:
+                raise InputError(f"cannot fix {name}: the parameters are {', '.join(self.names)}")
+            if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < np.inf:
+                raise InputError(f"{name} must be fixed at a finite number, 0 or more, not {value!r}")
+            self.start[self.names.index(name)] = value
+        if misid is not None and not (0 <= self.start[-1] <= 1 if MISID in fixed else 0 < misid < MAX_MISID):
+            raise InputError(f"the misidentified share must lie between 0 and {MAX_MISID}")
+        self.free = np.array([i for i, name in enumerate(self.names) if name not in fixed], dtype=int)
+        movable = limits.matrix[:, self.free].any(axis=1)
+        self.limits = Inequalities(*(np.asarray(part)[movable] for part in limits))  # type: ignore[arg-type]
+        if len(self.names) * data.values.size > MAX_JACOBIAN_ENTRIES:
+            raise InputError(
+                f"{len(self.names)} parameters times {data.values.size:,} entries is over the limit of "
+                f"{MAX_JACOBIAN_ENTRIES:,} for a fit; project the spectrum to smaller samples"
+            )
+
+    def identity(self) -> tuple[object, ...]:
+        """Return all that the log-likelihood and its limits depend on."""
+        data = self.data.values, self.data.mask, self.data.folded, self.samples, self._sample_times
+        return self.model.identity(), *data, self.uL, self.start, self.free
+
+    def refined(self) -> "Objective":
+        """Return this objective at the next level of resolution."""
+        finer = copy.copy(self)
+        finer.solver = Solver(
+            self.model, self.samples, sample_times=self._sample_times, refinement=self.solver.refinement + 1
+        )
+        return finer
+
+    def evaluate(
+        self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None
+    ) -> Evaluation:
+        """Solve at ``values``, with slopes along the rows of ``directions``. Invalid values raise."""
+        count = len(self.model.names)
+        directions = np.empty((0, len(values))) if directions is None else directions
+        rows = self.solver.solve(
+            values[:count], directions[:, :count], None if anchor is None else anchor[:count]
+        )
+        return self.score(values, rows, directions)
+
+    def score(self, values: np.ndarray, rows: np.ndarray, directions: np.ndarray) -> Evaluation:
+        """Score a flat spectrum per unit of uL (row 0) and its derivatives along ``directions``."""
+        has_misid = len(values) > len(self.model.names)
+        visible = self.likelihood.visible(rows, values[-1] if has_misid else 0.0)
+        expected, slopes = visible[0], visible[1:]
+        if has_misid and len(slopes):
+            slopes += np.outer(directions[:, -1], self.likelihood.flipped(rows[0]))
+        uL = self.uL
+        drift = 0.0 if uL else slopes.sum(axis=1, keepdims=True) / expected.sum()
+        uL = uL or self.likelihood.total / expected.sum()
+        slopes = slopes / expected - drift
+        expected = uL * expected
+        return Evaluation(values, float(self.likelihood(expected)), expected, slopes, uL)
+
+    def attempt(self, values: np.ndarray, anchor: np.ndarray | None = None) -> Evaluation | None:
+        """Evaluate without slopes, or return None for values that are not allowed or cannot be solved."""
+        if self.limits.broken(values).any():
+            return None
+        try:
+            return self.evaluate(values, anchor=anchor)
+        except InputError:
+            return None
+
+    def in_logs(self, values: np.ndarray, anchor: np.ndarray | None = None) -> Evaluation:
+        """Evaluate with slopes in the logarithms of the free parameters."""
+        return self.evaluate(values, np.diag(values)[self.free], anchor)
+
+    def gradient(self, point: Evaluation) -> np.ndarray:
+        return point.slopes @ (self.likelihood.counts - point.expected)
+
+    def moved(self, values: np.ndarray, log_step: np.ndarray) -> np.ndarray:
+        """Return the values after a step in the logarithms of the free ones, clipped to their bounds."""
+        moved, free = values.copy(), self.free
+        moved[free] = np.clip(values[free] * np.exp(log_step), self.lower[free], self.upper[free])
+        return moved
+
+    def log_margins(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each limit as ln(its positive terms / its negative terms), with gradients in the logs.
+
+        Bounds and orderings are exactly linear in this form. A limit with no negative term is infinite.
+        """
+        terms = np.column_stack([self.limits.matrix * values, self.limits.offset])
+        positive, negative = np.maximum(terms, 0), np.maximum(-terms, 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            above, below = positive.sum(axis=1, keepdims=True), negative.sum(axis=1, keepdims=True)
+            return np.log(above / below)[:, 0], (positive / above - negative / below)[:, self.free]
+
+
+def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, float] | None]:
+    """Return the samples of the data's axes by name, and their times in the model's units if known."""
+    names = data.pop_ids
+    if names is None:
+        living = [deme.name for deme in model.graph().demes if deme.end_time == 0]
+        if len(living) != 1 or data.values.ndim != 1:
+            raise InputError(
+                f"the spectrum does not name its {data.values.ndim} axes; say which demes they are, in order, "
+                f"with pop_ids= or --pop-ids (the model's present demes are {', '.join(living)})"
+            )
+        names = (living[0],)
+    if data.sample_times is None:
+        if len(set(names)) < len(names):
+            raise InputError(f"two axes of the spectrum have the same name: {', '.join(names)}")
+        return dict(zip(names, data.sample_sizes, strict=True)), None
+    axes = [name if name not in names[:i] else f"{name}_sampled_{i}" for i, name in enumerate(names)]
+    times = [time * model.history.generation_time for time in data.sample_times]
+    return dict(zip(axes, data.sample_sizes, strict=True)), dict(zip(axes, times, strict=True))
+
+
+def _with_misid(limits: Inequalities) -> Inequalities:
+    matrix = np.pad(limits.matrix, ((0, 2), (0, 1)))
+    matrix[-2:, -1] = 1, -1
+    return Inequalities(
+        np.append(limits.offset, [0, MAX_MISID]),
+        matrix,
+        np.append(limits.strict, [False, False]),
+        (*limits.reasons, f"{MISID} must not be negative", f"{MISID} must not be above {MAX_MISID}"),
+    )

@@ -1,0 +1,99 @@
+"""``fit``: from the user's arguments to a checked result."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from tsneural.data import Observed, load_observed, read_bootstraps
+from tsneural.demography import Model
+from tsneural.errors import InputError, positive_number, whole_number
+from tsneural.files import PathLike
+from tsneural.parallel import Checkpoint
+from tsneural.seeds import resolve_seed
+from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.result import Fit
+from tsneural.sfs.fitting.search import Search, explore, polish
+from tsneural.sfs.fitting.starts import CANDIDATES, first_start
+from tsneural.sfs.fitting.uncertainty import Resamples, assess
+
+MAX_STARTS = 100_000
+
+
+def fit(
+    model: Model,
+    data: Any,
+    *,
+    uL: float | None = None,
+    fixed: Mapping[str, float] | None = None,
+    fit_ancestral_misid: bool = False,
+    misid_guess: float = 0.02,
+    bootstraps: Any = None,
+    demes_of_samples: Any = None,
+    pop_ids: Sequence[str] | None = None,
+    projection: Any = None,
+    num_starts: int | None = None,
+    screen: str | None = "solver",
+    max_iterations: int = 200,
+    random_seed: int | None = None,
+    progress: bool = False,
+    num_threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+) -> Fit:
+    """Fit a model to a spectrum by maximum composite likelihood.
+
+    ``data`` is a ``Spectrum``, a spectrum file, a tree sequence, the result of ``build_sfs``, or a VCF
+    with ``demes_of_samples``; ``projection`` counts genomes. With ``uL``, the mutation rate per generation
+    times the length (here or in the options), the likelihood is Poisson; without it, multinomial.
+    ``fixed`` holds parameters at given values. Standard errors allow for linkage if the data have
+    blocks, or with ``bootstraps``, a folder or list of spectra.
+
+    The first start is the model's own values. Each other is the best of some random candidates,
+    judged by ``screen``: "solver", "neural" or None. Finished starts are kept in the ``checkpoint``
+    folder, so that an interrupted fit resumes.
+    """
+    if not isinstance(model, Model):
+        raise InputError("fit takes a tsneural.Model first: Model(graph, options)")
+    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
+        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
+    if screen not in tuple(CANDIDATES):
+        raise InputError(f"screen must be 'solver', 'neural' or None, not {screen!r}")
+    if fixed is not None and not isinstance(fixed, Mapping):
+        raise InputError("fixed must map parameter names to values, such as {'m': 0}")
+    max_iterations = whole_number("max_iterations", max_iterations)
+    observed = load_observed(data, demes_of_samples=demes_of_samples, pop_ids=pop_ids, projection=projection)
+    resamples = _resamples(observed, bootstraps)
+    uL = model.uL if uL is None else positive_number("uL", uL)
+    objective = Objective(
+        model,
+        observed,
+        uL=None if uL is None else uL * observed.retained_fraction,
+        misid=misid_guess
+        if fit_ancestral_misid or "p_misid" in set(fixed or ()) - set(model.names)
+        else None,
+        fixed=fixed or {},
+    )
+    saved = Checkpoint(checkpoint, *objective.identity(), screen, max_iterations) if checkpoint else None
+    seed = saved.seed(random_seed) if saved else resolve_seed(random_seed)
+    best, reached = explore(
+        objective,
+        Search(first_start(objective), seed, max_iterations, screen),
+        num_starts if len(objective.free) else 1,
+        executor=executor,
+        num_threads=num_threads,
+        progress=progress,
+        checkpoint=saved.part(seed) if saved else None,
+    )
+    optimum = polish(objective, best, max_iterations)
+    return Fit(optimum, assess(optimum.objective, optimum.point.values, resamples), resamples, reached, seed)
+
+
+def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:
+    if bootstraps is not None:
+        spectra = read_bootstraps(bootstraps, observed)
+        if len(spectra) < 2:
+            raise InputError("Godambe's standard errors need at least two bootstraps, and better a hundred")
+        return Resamples(spectra, are_blocks=False)
+    if observed.blocks is not None and len(observed.blocks) > 1:
+        return Resamples(observed.blocks, are_blocks=True)
+    return None

@@ -1,0 +1,143 @@
+"""The result of a fit."""
+
+import functools
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import demes
+import numpy as np
+
+from tsneural.sfs.fitting.diagnostics import notes_on
+from tsneural.sfs.fitting.search import Optimum, times_found
+from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
+from tsneural.version import __version__
+
+if TYPE_CHECKING:
+    from tsneural.inference import Posterior
+
+FORMAT_VERSION = 1
+
+
+class Fit:
+    """The optimum of a model on a spectrum, how well it is known, and what is amiss with it.
+
+    ``values`` and ``standard_errors`` are dicts by parameter name, in the graph's units. An error is 0
+    for a fixed parameter, NaN for one held by a bound, and infinite for one that has no effect.
+    """
+
+    def __init__(
+        self,
+        optimum: Optimum,
+        uncertainty: Uncertainty,
+        resamples: Resamples | None,
+        start_log_likelihoods: list[float],
+        random_seed: int,
+    ) -> None:
+        objective, point = optimum.objective, optimum.point
+        self.objective, self.point, self.uncertainty, self.resamples = (
+            objective,
+            point,
+            uncertainty,
+            resamples,
+        )
+        self.model, self.data = objective.model, objective.data
+        self.start_log_likelihoods, self.random_seed = start_log_likelihoods, random_seed
+        self.log_likelihood = point.log_likelihood
+        self.numerical_error = optimum.numerical_error
+        self.converged = optimum.converged
+        self.likelihood = "Poisson" if objective.uL else "multinomial"
+        self.uL = point.uL / self.data.retained_fraction
+        self._model_values = point.values[: len(self.model.names)]
+        self.theta = 4 * point.uL * objective.solver.root_size(self._model_values)
+
+        free = np.array(objective.names)[objective.free]
+        errors = np.zeros(len(point.values))
+        errors[objective.free] = uncertainty.relative_errors * point.values[objective.free]
+        self.values = dict(zip(objective.names, point.values.tolist(), strict=True))
+        self.standard_errors = dict(zip(objective.names, errors.tolist(), strict=True))
+        self.fixed = [name for name in objective.names if name not in free]
+        self.at_bounds: list[str] = free[uncertainty.at_bound].tolist()
+        self.unidentifiable: list[str] = free[uncertainty.unidentifiable].tolist()
+        self.error_method = "assuming unlinked sites"
+        if resamples is not None:
+            kind = "blocks" if resamples.are_blocks else "bootstraps"
+            self.error_method = f"Godambe, from {len(resamples.spectra)} {kind}"
+        self.aic = 2 * uncertainty.inflation * len(free) - 2 * self.log_likelihood
+        self.notes = list(notes_on(optimum, uncertainty, resamples, start_log_likelihoods))
+
+    @functools.cached_property
+    def graph(self) -> demes.Graph:
+        return self.model.graph(self._model_values)
+
+    @property
+    def expected(self) -> np.ndarray:
+        """The expected counts in the data's shape, folded like them, with zeros under their mask."""
+        expected = np.zeros(self.data.values.shape)
+        expected.flat[self.objective.likelihood.entries] = self.point.expected
+        return expected
+
+    @property
+    def spectrum(self) -> Any:
+        """The expected counts as a ``moments.Spectrum``, folded and masked like the data."""
+        spectrum = self.data.spectrum
+        spectrum.data[...] = self.expected
+        return spectrum
+
+    def posterior(self, *, engine: str | None = None, **options: Any) -> "Posterior":
+        """Draw from the posterior, adjusted for linkage if the standard errors are.
+
+        ``engine`` is "solver", "neural" for a network trained round the optimum and checked by the
+        solver, or None for whichever is faster. Other options are those of ``tsneural.svgd``.
+        """
+        from tsneural.sfs.fitting.posterior import spectrum_posterior
+
+        return spectrum_posterior(self.objective, self.point.values, self.uncertainty, engine, options)
+
+    def to_yaml(self) -> str:
+        """Return the fitted model, laid out as the user wrote it."""
+        return self.model.to_yaml(self._model_values)
+
+    def to_json(self) -> str:
+        """Return the result as JSON, with null for errors that are not finite."""
+        fields = (
+            "log_likelihood converged values standard_errors error_method likelihood uL theta aic numerical_error "
+            "fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
+        )
+        record = {"format_version": FORMAT_VERSION, "tsneural_version": __version__}
+        record |= {field: getattr(self, field) for field in fields.split()}
+        record["standard_errors"] = {
+            n: e if math.isfinite(e) else None for n, e in self.standard_errors.items()
+        }
+        record["data"] = {
+            "samples": self.objective.samples,
+            "sites": self.objective.likelihood.total,
+            **{
+                field: getattr(self.data, field)
+                for field in ("folded", "polarisation", "retained_fraction", "skipped")
+            },
+        }
+        return json.dumps(record, indent=2, allow_nan=False) + "\n"
+
+    def summary(self) -> str:
+        """Return a table of the parameters, then the verdict."""
+        width = max(len("parameter"), *map(len, self.values))
+        lines = [f"{'parameter':<{width}}  {'value':>12}  {'std. error':>10}"]
+        labels = {"fixed": self.fixed, "on a bound": self.at_bounds, "not identified": self.unidentifiable}
+        for name, value in self.values.items():
+            error = self.standard_errors[name]
+            shown = f"{error:.3g}" if 0 < error < math.inf else "-"
+            remarks = ", ".join(label for label, names in labels.items() if name in names)
+            lines.append(f"{name:<{width}}  {value:>12.6g}  {shown:>10}  {remarks}".rstrip())
+        starts = self.start_log_likelihoods
+        lines += [
+            "",
+            f"log-likelihood   {self.log_likelihood:.3f} ({self.likelihood}; numerical error {self.numerical_error:.1g})",
+            f"converged        {'yes' if self.converged else 'NO'}; {times_found(starts)} of {len(starts)} starts reached this optimum",
+            f"standard errors  {self.error_method}",
+            f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
+            f"theta            {self.theta:.6g}",
+        ]
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+    __repr__ = summary

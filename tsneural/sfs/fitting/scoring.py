@@ -1,0 +1,131 @@
+"""Fisher scoring in the logarithms of the parameters, damped, within linear limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.sfs.fitting.objective import Evaluation, Objective
+
+MAX_LOG_STEP = 1.0
+STRICT_MARGIN = 1e-6  # keeps the two sides of a strict inequality apart, in logs
+MIN_DAMPING = 1e-7
+MAX_CORRECTIONS = 3
+PUSHING_GAIN = 0.01
+
+
+class Climb(NamedTuple):
+    values: np.ndarray
+    log_likelihood: float
+    converged: bool
+
+
+def constrained_step(
+    curvature: np.ndarray, gradient: np.ndarray, matrix: np.ndarray, floor: np.ndarray
+) -> np.ndarray:
+    """Maximise ``gradient @ s - s @ curvature @ s / 2`` subject to ``matrix @ s >= floor``."""
+    whitening = np.linalg.inv(np.linalg.cholesky(curvature)).T
+    step = whitening @ (gradient @ whitening)
+    shortfall = floor - matrix @ step
+    if shortfall.max() <= 0:
+        return step
+    from scipy.optimize import nnls  # slow to import, and many fits never meet a limit
+
+    # Lawson and Hanson's least-distance problem, scaled so that its solution is of order 1.
+    normals = matrix @ whitening
+    lengths = np.linalg.norm(normals, axis=1)
+    scale = (shortfall / lengths).max()
+    system = np.vstack([normals.T, shortfall / scale]) / lengths
+    target = np.eye(len(system))[-1]
+    residual = system @ nnls(system, target, maxiter=30 * len(floor))[0] - target
+    if residual[-1] > -1e-14:  # the limits contradict each other
+        return np.zeros_like(step)
+    return step - scale * whitening @ residual[:-1] / residual[-1]
+
+
+def step_limits(
+    objective: Objective, values: np.ndarray, margin: float, reach: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ``matrix`` and ``floor`` that keep a step within the limits, and within ``reach``."""
+    margins, gradients = objective.log_margins(values)
+    near = np.isfinite(margins) & (margins < 2 * reach) & gradients.any(axis=1)
+    box = np.eye(len(objective.free))
+    floor = (margin * objective.limits.strict - margins)[near]
+    return np.vstack([gradients[near], box, -box]), np.append(floor, np.full(2 * len(box), -reach))
+
+
+def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_iterations: int) -> Climb:
+    """Climb until the gain that a further step promises, or can be made to give, is under ``tolerance``."""
+    point = objective.in_logs(values)
+    if not len(objective.free):
+        return Climb(values, point.log_likelihood, True)
+    damping = None
+    for _ in range(max_iterations):
+        # Counts far above the model's curve the likelihood more than Fisher's weights know.
+        information = point.slopes * ((point.expected + objective.likelihood.counts) / 2) @ point.slopes.T
+        least = max(MIN_DAMPING, 1e-13 * information.trace())
+        if damping is None:
+            damping = 1e-3 * np.abs(objective.gradient(point)).max()
+        better, damping = _improve(objective, point, information, max(damping, least), least, tolerance)
+        better = better or _leap(objective, point, information, tolerance)
+        if better is None:
+            return Climb(point.values, point.log_likelihood, True)
+        point = objective.in_logs(better.values)
+    return Climb(point.values, point.log_likelihood, False)
+
+
+def _improve(
+    objective: Objective,
+    point: Evaluation,
+    information: np.ndarray,
+    damping: float,
+    least: float,
+    tolerance: float,
+) -> tuple[Evaluation | None, float]:
+    """Return a better point, if a step can find one, and the damping to use next."""
+    gradient, unit = objective.gradient(point), np.eye(len(information))
+    limits = step_limits(objective, point.values, STRICT_MARGIN, MAX_LOG_STEP)
+    may_relax = True
+    while True:
+        curvature = information + damping * unit
+        step = constrained_step(curvature, gradient, *limits)
+        promised = gradient @ step - step @ information @ step / 2
+        if not promised > tolerance:
+            if not may_relax or damping <= least:
+                return None, least
+            damping = max(damping / 10, least)
+            continue
+        best = point
+        for _ in range(1 + MAX_CORRECTIONS):
+            trial = objective.attempt(objective.moved(point.values, step), anchor=point.values)
+            if trial is None:
+                break
+            best = max(best, trial, key=lambda candidate: candidate.log_likelihood)
+            if best.log_likelihood - point.log_likelihood > 0.75 * promised:
+                return best, damping / 5
+            # A spectrum costs far less than its Jacobian, so bend the step along a curved valley with the old one.
+            pull = point.slopes @ (objective.likelihood.counts - trial.expected)
+            step = constrained_step(curvature, pull + information @ step, *limits)
+        gained = best.log_likelihood - point.log_likelihood
+        if gained > 0.1 * promised:
+            return best, damping * (1 if gained > 0.3 * promised else 2)
+        may_relax = False
+        damping = max(4 * damping, 0.3 * promised / (step @ step + 1e-300))
+
+
+def pushing(gradient: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Return which parameters would gain by moving alone, on whatever scale suits them."""
+    return gradient**2 > 2 * PUSHING_GAIN * information.diagonal()
+
+
+def _leap(
+    objective: Objective, point: Evaluation, information: np.ndarray, tolerance: float
+) -> Evaluation | None:
+    """Near zero or infinity a parameter has no slope in logs, so step in itself or in its reciprocal."""
+    gradient = objective.gradient(point)
+    for i in np.flatnonzero(pushing(gradient, information)):
+        step = np.zeros_like(gradient)
+        step[i] = np.sign(gradient[i]) * min(np.log1p(abs(gradient[i]) / max(information[i, i], 1e-300)), 20)
+        trial = objective.attempt(objective.moved(point.values, step))
+        if trial and trial.log_likelihood > point.log_likelihood + tolerance:
+            return trial
+    return None

@@ -1,0 +1,52 @@
+"""Where to start climbing."""
+
+import math
+
+import numpy as np
+
+from tsneural.errors import InputError
+from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.scoring import constrained_step, step_limits
+
+CLEARANCE = 0.05  # from a strict limit, in logs, for a start that had to be moved
+SPREAD = math.log(10)
+CANDIDATES = {None: 1, "solver": 16, "neural": 256}
+
+
+def first_start(objective: Objective) -> np.ndarray:
+    """Return the model's own values, moved if fixed parameters rule them out or two free times tie."""
+    values, free = objective.start, objective.free
+    if objective.limits.broken(values).any():
+        limits = step_limits(objective, values, CLEARANCE, reach=30)
+        values = objective.moved(values, constrained_step(np.eye(len(free)), np.zeros(len(free)), *limits))
+        if reason := objective.limits.first_broken(values):
+            raise InputError(f"the fixed values leave no room for the others: {reason}")
+    objective.evaluate(values)
+    timeline = objective.solver.timeline
+    if timeline.has_ties(timeline.numbers(values[: len(objective.model.names)])):
+        return perturbed(objective, values, 1e-4, np.random.default_rng(0))
+    return values
+
+
+def perturbed(
+    objective: Objective, values: np.ndarray, spread: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw allowed values within ``spread`` of these in logs, each in turn within the room left to it."""
+    values = values.copy()
+    offset, matrix = objective.limits.offset, objective.limits.matrix
+    for i in rng.permutation(objective.free):
+        margins, slopes = offset + matrix @ values, matrix[:, i]
+        low = values[i] - np.min(margins[slopes > 0] / slopes[slopes > 0], initial=np.inf)
+        high = values[i] - np.max(margins[slopes < 0] / slopes[slopes < 0], initial=-np.inf)
+        low, high = max(low, values[i] * math.exp(-spread)), min(high, values[i] * math.exp(spread))
+        values[i] = low * (high / low) ** rng.uniform(0.001, 0.999)
+    return values
+
+
+def draw_start(
+    objective: Objective, first: np.ndarray, rng: np.random.Generator, screen: str | None
+) -> np.ndarray:
+    """Return the best of some random candidates, as the engine named by ``screen`` judges them."""
+    candidates = [perturbed(objective, first, SPREAD, rng) for _ in range(CANDIDATES[screen])]
+    points = [point for point in map(objective.attempt, candidates) if point]
+    return max(points, key=lambda point: point.log_likelihood).values if points else first

@@ -1,0 +1,114 @@
+"""Standard errors at an optimum, and the parameters for which there are none."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.inference import godambe
+from tsneural.sfs.fitting.objective import Evaluation, Objective
+from tsneural.sfs.fitting.scoring import pushing
+
+TOUCHING = 1e-3  # the distance from a limit, in logs, at which a parameter sits on it
+FLAT = 1e-4  # information, in logs, below which a direction counts as having none
+DIFFERENCE_STEP = 1e-5
+# A parameter whose 95% interval, in logs, is wider than tenfold either way is not identified.
+MAX_RELATIVE_ERROR = math.log(10) / 1.96
+
+
+class Resamples(NamedTuple):
+    """Spectra (rows) that show how the data vary: blocks that sum to them, or whole bootstraps."""
+
+    spectra: np.ndarray
+    are_blocks: bool
+
+    def scores(self, objective: Objective, point: Evaluation) -> np.ndarray:
+        flat = self.spectra.reshape(len(self.spectra), -1)
+        scores = flat[:, objective.likelihood.entries] @ point.slopes.T
+        return scores - point.slopes @ point.expected / (len(flat) if self.are_blocks else 1)
+
+    def variability(self, objective: Objective, point: Evaluation) -> np.ndarray:
+        """Return the covariance of the score."""
+        estimate = godambe.block_variability if self.are_blocks else godambe.bootstrap_variability
+        return estimate(self.scores(objective, point))
+
+
+@dataclasses.dataclass(frozen=True)
+class Uncertainty:
+    """Arrays cover the free parameters; matrices are in their logarithms."""
+
+    relative_errors: np.ndarray  # NaN where a limit holds the parameter still
+    at_bound: np.ndarray
+    touched: tuple[str, ...]  # the limits that the optimum lies on
+    sensitivity: np.ndarray
+    variability: np.ndarray | None
+    inflation: float  # of variances by linkage, on average over directions
+
+    @property
+    def unidentifiable(self) -> np.ndarray:
+        return self.relative_errors > MAX_RELATIVE_ERROR
+
+
+def fisher_information(point: Evaluation) -> np.ndarray:
+    return point.slopes * point.expected @ point.slopes.T
+
+
+def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None) -> Uncertainty:
+    point = objective.in_logs(values)
+    fisher = fisher_information(point)
+    normals, touched = _limits_touched(objective, point, fisher)
+    squares, axes = np.linalg.eigh(normals.T @ normals)
+    movable = axes[:, squares < 1e-9]
+    strengths, directions = np.linalg.eigh(movable.T @ fisher @ movable)
+    is_flat = strengths < max(FLAT, 1e-12 * fisher.trace())
+    flat, seen = movable @ directions[:, is_flat], movable @ directions[:, ~is_flat]
+
+    along_seen = point._replace(slopes=seen.T @ point.slopes)
+    misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(values)[objective.free])
+    sensitivity = fisher - seen @ misfit @ seen.T
+    # On a ridge the observed curvature can vanish or turn over; the expected one cannot.
+    whitened = seen / np.sqrt(strengths[~is_flat])
+    if np.linalg.eigvalsh(whitened.T @ sensitivity @ whitened).min(initial=1) < 0.01:
+        sensitivity = fisher
+    covariance = inverse = whitened @ np.linalg.solve(whitened.T @ sensitivity @ whitened, whitened.T)
+    variability, inflation = None, 1.0
+    if resamples is not None and seen.size:
+        variability = resamples.variability(objective, point)
+        covariance = godambe.sandwich(inverse, variability)
+        inflation = float(np.sum(inverse * variability)) / seen.shape[1]
+
+    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    errors[(flat**2).sum(axis=1) > FLAT * np.maximum(errors, 0.1) ** 2] = np.inf
+    errors[(movable**2).sum(axis=1) < 1e-9] = np.nan
+    return Uncertainty(errors, normals.any(axis=0), touched, sensitivity, variability, inflation)
+
+
+def _limits_touched(
+    objective: Objective, point: Evaluation, fisher: np.ndarray
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    margins, gradients = objective.log_margins(point.values)
+    is_touched = margins < TOUCHING
+    normals = list(gradients[is_touched])
+    reasons = [str(reason) for reason in np.compress(is_touched, objective.limits.reasons)]
+    # Logs never reach zero or infinity: such a parameter still pushes, though it no longer has any effect.
+    gradient = objective.gradient(point)
+    spent = (fisher.diagonal() < 0.1) & ~gradients[is_touched].any(axis=0)
+    for i in np.flatnonzero(pushing(gradient, fisher) & spent):
+        normals.append(np.eye(len(gradient))[i])
+        name = objective.names[objective.free[i]]
+        reasons.append(f"{name} runs {'down to its lower' if gradient[i] < 0 else 'up to its upper'} bound")
+    return np.reshape(normals, (len(normals), len(gradient))), tuple(reasons)
+
+
+def misfit_curvature(objective: Objective, point: Evaluation, directions: np.ndarray) -> np.ndarray:
+    """Return Fisher's information less the observed one, along the directions of the point's slopes."""
+    residuals = objective.likelihood.counts - point.expected
+    here = point.slopes @ residuals
+    rows = np.zeros((len(directions), len(directions)))
+    for i, direction in enumerate(directions):  # symmetry gives the other half
+        nearby = objective.evaluate(
+            point.values + DIFFERENCE_STEP * direction, directions[: i + 1], point.values
+        )
+        rows[i, : i + 1] = (nearby.slopes @ residuals - here[: i + 1]) / DIFFERENCE_STEP
+    return rows + np.tril(rows, -1).T
