@@ -1,5 +1,116 @@
+"""``tsneural svgd``: a demes model and tree sequences in, the posterior of its parameters out."""
+
 import argparse
+import contextlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tsneural.cli import shared
+from tsneural.errors import InputError
+from tsneural.files import atomic_path
+
+if TYPE_CHECKING:
+    from tsneural.inference import Posterior
+
+OUTPUTS = ("best.yaml", "posterior.json", "draws.tsv", "posterior.png", "predictive.png")
+MODEL_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    pass
+    parser = shared.add_command(
+        commands, "svgd", "fit a demes model to a tree sequence's coalescence times", run
+    )
+    parser.usage = "%(prog)s [options] [MODEL.yaml [OPTIONS.yaml]] INPUT.trees [INPUT.trees ...] OUT_DIR"
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a demes model, the parameters to fit in moments' options format, and unlinked tree sequences. "
+        "Without options every number is free; without a model it is the one that msprime recorded",
+    )
+    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help=f"folder for {', '.join(OUTPUTS)}")
+    parser.add_argument("--samples", metavar="TABLE", help="a sample and its deme on each line")
+    parser.add_argument("--pop-ids", metavar="A,B", help="use only the samples of these demes")
+    shared.add_fixed_option(parser)
+    parser.add_argument("--ploidy", type=int, help="default: that of an msprime simulation, or 2")
+    parser.add_argument("--num-blocks", type=int, metavar="N", help="for linkage; default: 20, more if long")
+    calibration = parser.add_mutually_exclusive_group()
+    calibration.add_argument("--no-calibration", action="store_true", help="take inferred times as true")
+    calibration.add_argument(
+        "--calibration-length",
+        type=float,
+        metavar="BASES",
+        help="simulated to measure Mainspring's bias; default: twice the input, up to 400,000 sites",
+    )
+    parser.add_argument("--n-particles", type=int, metavar="N", help="default: 64")
+    parser.add_argument("--n-iterations", type=int, metavar="N", help="default: until the particles settle")
+    shared.add_seed_option(parser)
+    shared.add_parallel_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    paths = [args.out_dir / name for name in OUTPUTS]
+    shared.check_outputs(args, *paths)
+    from tsneural.demography import Model
+    from tsneural.phasetype import Calibration, fit_coalescent
+    from tsneural.phasetype.tree_data import load_all
+
+    documents = [path for path in args.inputs[:2] if _is_document(path)]
+    if documents != args.inputs[: len(documents)] or documents == args.inputs:
+        raise InputError("give the model, then its options, then the tree sequences, then the output folder")
+    model = Model(*documents) if len(documents) == 2 else documents[0] if documents else None
+    trees = load_all(args.inputs[len(documents) :])
+    calibration: Calibration | bool = not args.no_calibration
+    if args.calibration_length is not None:
+        calibration = Calibration.of_mainspring(*trees, length=args.calibration_length)
+    with shared.open_executor(args) as executor, shared.resume_folder(args.out_dir) as checkpoint:
+        posterior = fit_coalescent(
+            model,
+            trees,
+            demes_of_samples=args.samples,
+            pop_ids=args.pop_ids and [name.strip() for name in args.pop_ids.split(",")],
+            ploidy=args.ploidy,
+            num_blocks=args.num_blocks,
+            calibration=calibration,
+            fixed=args.fixed,
+            n_particles=args.n_particles,
+            n_iterations=args.n_iterations,
+            random_seed=args.random_seed,
+            progress=args.progress,
+            num_threads=args.num_threads,
+            executor=executor,
+            checkpoint=checkpoint,
+        )
+        print(posterior.summary())
+        args.out_dir.mkdir(parents=True, exist_ok=True)
+        _write(posterior, paths)
+
+
+def _is_document(path: str) -> bool:
+    return path.lower().removesuffix(".gz").removesuffix(".txt").endswith(MODEL_SUFFIXES)
+
+
+def _write(posterior: "Posterior", paths: list[Path]) -> None:
+    import matplotlib.pyplot as plt
+    import numpy as np
+
+    assert posterior.model is not None
+    with contextlib.ExitStack() as stack:
+        best, record, draws, *pictures = (stack.enter_context(atomic_path(path)) for path in paths)
+        best.write_text(posterior.model.to_yaml(posterior.central_values()), encoding="utf-8")
+        record.write_text(json.dumps(posterior.as_dict(), indent=2) + "\n", encoding="utf-8")
+        np.savetxt(
+            draws,
+            posterior.draws,
+            "%.8g",
+            "\t",
+            header="\t".join(posterior.names),
+            comments="",
+            encoding="utf-8",
+        )
+        for figure, picture in zip(
+            (posterior.plot_posterior(), posterior.plot_predictive()), pictures, strict=True
+        ):
+            figure.savefig(picture, dpi=100)
+            plt.close(figure)

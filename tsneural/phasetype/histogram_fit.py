@@ -1,0 +1,76 @@
+"""Fitting a ``Model`` to histograms of coalescence times."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tsneural.demography import Model
+from tsneural.inference import Likelihood, Posterior, Series, svgd
+from tsneural.inference.mode import find_modes
+from tsneural.inference.sampler import make_target, tempered_modes
+from tsneural.phasetype.binning import Histogram
+from tsneural.phasetype.fitting import scattered
+
+_TARGET_OPTIONS = ("prior", "fixed", "tied", "lower", "upper")
+
+
+@dataclasses.dataclass(frozen=True)
+class HistogramFit:
+    """``variability`` maps each histogram's scores, a row for each bin, to the total score's covariance."""
+
+    model: Model
+    histograms: Sequence[Histogram]
+    variability: Callable[[list[np.ndarray]], np.ndarray] | None = None
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(
+            self._value_and_gradient,
+            value=self._value,
+            linkage=None if self.variability is None else self._linkage,
+            moment_gaps=self._moment_gaps,
+            series=self._series,
+        )
+
+    def posterior(self, **options: Any) -> Posterior:
+        return svgd(self.likelihood(), self._starts(options), model=self.model, **options)
+
+    def estimate(self, **options: Any) -> np.ndarray:
+        """Return the posterior's peak alone."""
+        target, modes = tempered_modes(*self._target(self.likelihood(), self._starts(options), options))
+        return target.space.points(modes[0].position)
+
+    def _target(self, likelihood: Likelihood, starts: np.ndarray, options: dict[str, Any]) -> Any:
+        shared = {key: options[key] for key in _TARGET_OPTIONS if key in options}
+        return make_target(likelihood, starts, model=self.model, **shared)
+
+    def _starts(self, options: dict[str, Any]) -> np.ndarray:
+        target, starts = self._target(Likelihood(self._distance), scattered(self.model.values), options)
+        return target.space.points(np.array([mode.position for mode in find_modes(target, starts)]))
+
+    def _value(self, points: np.ndarray) -> np.ndarray:
+        return np.sum([histogram.value(points) for histogram in self.histograms], axis=0)
+
+    def _value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = zip(*(each.value_and_gradient(points) for each in self.histograms), strict=True)
+        return sum(values), sum(gradients)
+
+    def _distance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = zip(*(each.distance(points) for each in self.histograms), strict=True)
+        return sum(values), sum(gradients)
+
+    def _linkage(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.variability is not None
+        sensitivity, scores = np.zeros((len(point), len(point))), []
+        for histogram in self.histograms:
+            chances = histogram.bins.chances(point[None])[0]
+            scores.append(histogram.bins.jacobian(point) / chances[:, None])
+            sensitivity += histogram.counts.sum() * (scores[-1].T * chances) @ scores[-1]
+        return sensitivity, self.variability(scores)
+
+    def _moment_gaps(self, points: np.ndarray, count: int) -> np.ndarray:
+        return np.hstack([histogram.moment_gaps(points, count) for histogram in self.histograms])
+
+    def _series(self) -> list[Series]:
+        return [histogram.series() for histogram in self.histograms]
