@@ -36,10 +36,10 @@ def test_bed_as_people_save_it(write, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["1\t9\t5\n", "1\t1\t5\n1\t7\n", "1\t-1\t5\n1\t6\t7\n", "1\t0\t2.000\n", "words\n"]
+    "text", ["1\t9\t5\n", "1\t1\t5\n1\t7\n", "1\t-1\t5\n1\t6\t7\n", "1\t0\t2.000\n", "words\n", ""]
 )
 def test_bad_bed(write, text):
-    with pytest.raises(InputError, match="line"):
+    with pytest.raises(InputError, match=r"line \d|no intervals"):
         Mask(write("x.bed", text), bed_offset=1)
 
 

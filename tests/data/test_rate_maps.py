@@ -20,6 +20,7 @@ HAPMAP = (
         "My map\r\n" + HAPMAP.replace("\t", ";").replace(".", ",").replace("\n", "\r\n"),
         "pos chr cM\n1000 3 0\n9000 3 1\npos chr cM\n1000 4 0\n2,000 4 0.002\n6e3 4 0.004\n",
         "position COMBINED_rate(cM/Mb) Genetic_Map(cM)\n1000 2 0\n2000 0.5 0.002\n6000 0 0.004\n",
+        "cM,bp,marker\n0,1000,a\n0.002,2000,\n0.004,6000,c\n",
         "4 . 0 1000\n4 rs1 0.002 2000\n4 . 0.004 6000\n",
     ],
 )

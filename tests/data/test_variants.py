@@ -4,6 +4,7 @@ import shutil
 import struct
 
 import cyvcf2
+import msprime
 import numpy as np
 import pytest
 import tskit
@@ -112,6 +113,28 @@ def test_isolated_samples_are_missing_and_names_come_from_metadata(ts):
     assert (variants.genotypes[:, [0, 1, 3]] >= 0).all()
 
 
+@given(st.integers(1, 1000))
+def test_trees_decode_as_in_tskit_with_recurrent_mutations_gaps_and_internal_samples(seed):
+    ts = msprime.sim_ancestry(3, sequence_length=60, recombination_rate=0.05, random_seed=seed)
+    tables = ts.dump_tables()
+    tables.nodes.flags = np.where(np.arange(ts.num_nodes) == 7, 1, tables.nodes.flags).astype(np.uint32)
+    tables.edges.keep_rows(np.random.default_rng(seed).random(ts.num_edges) > 0.2)
+    tables.build_index()
+    model = msprime.SLiMMutationModel(type=0) if seed % 2 else msprime.JC69()
+    ts = msprime.sim_mutations(tables.tree_sequence(), rate=0.2, model=model, random_seed=seed)
+    expected = {}
+    for variant in ts.variants(left=5):
+        states = [variant.alleles[call] for call in variant.genotypes]
+        if len(set(states) - {None}) == 2:
+            expected[variant.site.position] = states, variant.alleles[0] in states
+    variants = read_variants(ts, region=(5, 60))
+    assert variants.positions.tolist() == list(expected)
+    assert np.where(variants.genotypes < 0, None, letters(variants)).tolist() == [
+        s for s, _ in expected.values()
+    ]
+    assert variants.ancestral_known.tolist() == [known for _, known in expected.values()]
+
+
 def test_sample_nodes_by_deme(ts):
     groups = sample_nodes_by_deme(ts, pop_ids=["B", "A"])
     assert [(deme, time, nodes.tolist()) for deme, time, nodes in groups] == [
@@ -149,6 +172,9 @@ def test_vcf_zarr(ts, tmp_path):
     shutil.rmtree(path / "call_genotype_phased")
     with pytest.raises(InputError, match="not phased"):
         read_variants(path)
+    next(file for file in (path / "call_genotype").rglob("*0") if file.is_file()).unlink()
+    with pytest.raises(InputError, match="lacks chunks"):
+        read_variants(path, require_phase=False)
     shutil.rmtree(path / "sample_id")
     with pytest.raises(InputError, match="no sample_id"):
         read_variants(path)

@@ -24,6 +24,7 @@ from tsneural.errors import InputError
 from tsneural.optional import import_extra
 
 ANCESTRAL_ARRAYS = ("variant_AA", "ancestral_state", "variant_ancestral_state", "variant_ancestral_allele")
+MIN_SNPS_TO_MISS = 10
 
 
 def open_matrix(genotypes: Any, positions: Any) -> Source:
@@ -89,20 +90,29 @@ def open_zarr(store: Any) -> Source:
         for array in ("call_genotype", "variant_position", "variant_allele", "sample_id"):
             if array not in group:
                 raise InputError(f"{name} is not VCF Zarr with genotypes: it has no {array} array")
-        genotypes = group["call_genotype"]
-        # With a fill value, zarr may leave out the chunks that hold nothing else.
-        if genotypes.fill_value is None and genotypes.nchunks_initialized < genotypes.nchunks:
-            raise InputError(f"{name} lacks chunks of call_genotype; copy or convert it again")
-        contigs = _strings(group["contig_id"][:]).tolist() if "contig_id" in group else []
-        lengths = group["contig_length"][:] if "contig_length" in group else np.zeros(len(contigs))
+        contigs = _strings(_load(group, "contig_id")).tolist() if "contig_id" in group else []
+        lengths = _load(group, "contig_length") if "contig_length" in group else np.zeros(len(contigs))
         ancestral = next((array for array in ANCESTRAL_ARRAYS if array in group), "")
         return Source(
             name,
-            tuple(_strings(group["sample_id"][:]).tolist()),
+            tuple(_strings(_load(group, "sample_id")).tolist()),
             functools.partial(_read_zarr, group, name, contigs, ancestral),
             ancestral,
             {contig: max(0.0, float(length)) for contig, length in zip(contigs, lengths, strict=True)},
         )
+
+
+def _load(group: Any, name: str, *selection: Any) -> np.ndarray:
+    array = group[name]
+    selection = selection or (slice(None),)
+    # Writers leave out chunks of zeros. Without a fill value, zarr 2 returns raw memory for those.
+    if array.fill_value is None and import_extra("zarr", extra="zarr").__version__.startswith("2."):
+        lengths = [len(np.arange(n)[part]) for n, part in zip(array.shape, selection, strict=False)]
+        zeros = np.zeros((*lengths, *array.shape[len(selection) :]), array.dtype)
+        if zeros.dtype == object:
+            zeros[...] = ""
+        return array.get_orthogonal_selection(selection, out=zeros)
+    return array.oindex[selection]
 
 
 def _read_zarr(
@@ -111,21 +121,23 @@ def _read_zarr(
     wanted = np.array([region.holds_contig(contig) for contig in contigs] or [True])
     with _zarr_errors(name):
         genotypes = group["call_genotype"]
-        step = genotypes.chunks[0]
+        # Whole chunks, and many at once, since each request to zarr is slow.
+        step = genotypes.chunks[0] * max(1, records_per_chunk(2 * len(chosen)) // genotypes.chunks[0])
         for start in range(0, genotypes.shape[0], step):
             rows = slice(start, start + step)
-            positions = group["variant_position"][rows].astype(float)
-            contig = group["variant_contig"][rows] if contigs else np.zeros(len(positions), int)
+            positions = _load(group, "variant_position", rows).astype(float)
+            contig = _load(group, "variant_contig", rows) if contigs else np.zeros(len(positions), int)
             if not (wanted[contig] & (positions >= region.start) & (positions < region.end)).any():
                 continue
-            calls = np.clip(genotypes.oindex[rows, chosen], ABSENT, MAX_ALLELES - 1)
+            calls = np.clip(_load(group, "call_genotype", rows, chosen), ABSENT, MAX_ALLELES - 1)
             unphased = np.ones(calls.shape[:2], bool)  # the format's default
             if "call_genotype_phased" in group:
-                unphased = ~group["call_genotype_phased"].oindex[rows, chosen].astype(bool)
+                unphased = ~_load(group, "call_genotype_phased", rows, chosen).astype(bool)
             letters = np.zeros((len(positions), MAX_ALLELES), np.uint8)
-            alleles = _letters(group["variant_allele"][rows][:, : MAX_ALLELES - 1])
+            alleles = _letters(_load(group, "variant_allele", rows)[:, : MAX_ALLELES - 1])
             letters[:, : alleles.shape[1]] = alleles
-            states = _letters(group[ancestral][rows]) if ancestral else np.zeros(len(positions), np.uint8)
+            _check_chunks(name, genotypes, calls, letters)
+            states = _letters(_load(group, ancestral, rows)) if ancestral else np.zeros(len(calls), np.uint8)
             run_starts = np.flatnonzero(np.diff(contig, prepend=-1))
             yield Records(
                 [contigs[i] if contigs else "" for i in contig[run_starts]],
@@ -138,10 +150,22 @@ def _read_zarr(
             )
 
 
+def _check_chunks(name: str, genotypes: Any, calls: np.ndarray, letters: np.ndarray) -> None:
+    """Refuse a partial copy. A lost chunk reads as zeros, though its records list alternate alleles."""
+    starts = np.arange(0, len(calls), genotypes.chunks[0])
+    is_blank = ~np.logical_or.reduceat(calls.any(axis=(1, 2)), starts)
+    num_snps = np.add.reduceat((letters[:, 1] != 0).astype(int), starts)
+    if (
+        is_blank & (num_snps >= MIN_SNPS_TO_MISS)
+    ).any() and genotypes.nchunks_initialized < genotypes.nchunks:
+        raise InputError(f"{name} is truncated: it lacks chunks of call_genotype; copy or convert it again")
+
+
 def _passed(group: Any, rows: slice, size: int) -> np.ndarray:
     if "variant_filter" not in group or "filter_id" not in group:
         return np.ones(size, bool)
-    return ~group["variant_filter"][rows][:, _strings(group["filter_id"][:]) != "PASS"].any(axis=1)
+    is_failure = _strings(_load(group, "filter_id")) != "PASS"
+    return ~_load(group, "variant_filter", rows)[:, is_failure].any(axis=1)
 
 
 def _strings(values: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ class Mask:
 
     def check_names(self, contigs: Collection[str]) -> None:
         """Refuse a BED file that names none of the data's contigs, since it would mask nothing."""
-        if self._by_contig and all(contigs) and not self._by_contig.keys() & set(map(contig_key, contigs)):
+        if self._by_contig and contigs and not self._by_contig.keys() & set(map(contig_key, contigs)):
             raise InputError(
                 f"{self._name} names contigs {listed(self._by_contig)} but the data have {listed(contigs)}; "
                 "use the same names in both"
@@ -126,8 +126,8 @@ def _read_bed(path: PathLike) -> dict[str, np.ndarray]:
             first_title = first_title or _bad_bed_line(path, number, cells)
             continue
         bounds[contig_key(cells[0])].extend((start, end))
-    if first_title and not bounds:
-        raise first_title
+    if not bounds:
+        raise first_title or InputError(f"{path} has no intervals; if nothing is to be masked, give no mask")
     return {key: np.array(values).reshape(-1, 2) for key, values in bounds.items()}
 
 

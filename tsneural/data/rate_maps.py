@@ -86,17 +86,17 @@ def _read_map_file(path: PathLike, contig: str) -> tuple[np.ndarray, np.ndarray]
     titles: list[list[str]] = []
     for number, cells in read_rows(path, min_columns=3):
         if columns is None:
-            if parse_decimal(cells[-1]) is None or sum(parse_decimal(c) is not None for c in cells) < 2:
+            if sum(parse_decimal(cell) is not None for cell in cells) < 2:
                 titles.append(cells)
                 if len(titles) > MAX_TITLE_ROWS:
                     break
                 continue
             columns = _named_columns(titles[-1], cells) if titles else None
             columns = columns or _unnamed_columns(path, cells)
-            width = len(cells)
+            width = 1 + max(column for column in columns if column is not None)
         elif titles and cells == titles[-1]:
             continue  # the headings again, where the maps of several contigs were joined
-        position = parse_position(cells[columns.position]) if len(cells) == width else None
+        position = parse_position(cells[columns.position]) if len(cells) >= width else None
         distance = parse_decimal(cells[columns.centimorgans]) if position is not None else None
         if position is None or distance is None:
             raise InputError(

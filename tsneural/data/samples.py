@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -94,9 +95,11 @@ def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None)
     members: dict[str, list[str]] = {}
     for sample, deme in pairs if table is None else dict.fromkeys(pairs):
         members.setdefault(deme, []).append(sample)
-    spellings = Counter(deme.lower() for deme in members)
-    if is_path(table) and (alike := [deme for deme in members if spellings[deme.lower()] > 1]):
-        raise InputError(f"{origin} has demes that differ only in case, {listed(alike)}; spell them one way")
+    spellings = Counter(map(_plain_spelling, members))
+    if is_path(table) and (alike := [deme for deme in members if spellings[_plain_spelling(deme)] > 1]):
+        raise InputError(
+            f"{origin} has demes that are spelt nearly alike, {listed(alike)}; spell them one way"
+        )
     if unknown := [deme for deme in pop_ids or () if deme not in members]:
         raise InputError(f"{origin} has no deme {listed(unknown)}; its demes are {listed(members)}")
     members = {deme: members[deme] for deme in pop_ids or members}
@@ -110,6 +113,10 @@ def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None)
         for deme, individuals in zip(members, np.split(indices, ends[:-1]), strict=True)
         for time in np.unique(times[individuals]).tolist()
     ]
+
+
+def _plain_spelling(deme: str) -> str:
+    return unicodedata.normalize("NFKC", deme).casefold().strip(" .,;:")
 
 
 def _pairs(table: Any) -> list[tuple[str, str]]:

@@ -83,7 +83,7 @@ class SiteStream:
                 f"{self.source.name} has no records in that region of {self.region.contig}; "
                 f"its contigs are {listed(self._seen or self.source.contig_lengths)}"
             )
-        self.mask.check_names([*{**self.source.contig_lengths, **self._seen}])
+        self.mask.check_names([name for name in {**self.source.contig_lengths, **self._seen} if name])
 
     def polarisation(self, num_known: int, num_sites: int) -> str:
         """Return a sentence on where the ancestral states came from."""

@@ -13,7 +13,6 @@ MAX_LINE_CHARACTERS = 100_000
 
 _WORD = re.compile(r'"[^"]*"|\S+')
 _GROUPED_DIGITS = re.compile(r"\d{1,3}(?:([,' \u00a0\u202f])\d{3})(?:\1\d{3})*|\d{1,3}(?:\.\d{3}){2,}")
-_NOT_DATA = ("#", '"#', "sep=")
 
 
 def read_rows(path: PathLike, *, min_columns: int) -> Iterator[tuple[int, list[str]]]:
@@ -25,22 +24,34 @@ def read_rows(path: PathLike, *, min_columns: int) -> Iterator[tuple[int, list[s
     lines = read_text(path, max_characters=MAX_TABLE_CHARACTERS).split("\n")
     if max(map(len, lines)) > MAX_LINE_CHARACTERS:
         raise InputError(f"{path} is not a table: it has a line of over {MAX_LINE_CHARACTERS:,} characters")
-    last_row = next((line for line in reversed(lines) if line.strip() and not line.startswith(_NOT_DATA)), "")
-    separator = _separator(last_row)
+    ends = [line for line in lines[:50] + lines[-50:] if line.strip() and not _is_comment(line)]
+    separator = _separator(ends[-1]) if ends else "\t"
+    width = max((sum(map(bool, _cells(line, separator))) for line in ends), default=0)
     for number, line in enumerate(lines, 1):
-        if line.lstrip().startswith(_NOT_DATA):
+        if _is_comment(line):
             continue
-        if '"' in line and separator in line:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        else:
-            cells = line.split(separator)
-        if separator == "\t" or not any(cells[1:]):
-            cells = [cell for cell in cells if cell]  # people align columns with several tabs
+        cells = _cells(line, separator)
+        if "" in cells:
+            # Empty cells keep their place in a row that lacks a value; in a full row they only align columns.
+            filled = [cell for cell in cells if cell]
+            cells = filled if len(filled) >= width or len(filled) < 2 else cells
         if len(cells) < min_columns:
-            cells = _WORD.findall(" ".join(cells))
-        cells = [cell.strip().strip('"') for cell in cells]
+            cells = [
+                word.strip('"') for word in _WORD.findall(" ".join(cells) if separator in line else line)
+            ]
         if any(cells):
             yield number, cells
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", '"#', "sep="))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if '"' in line:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    cells = line.split(separator)
+    return [cell.strip() for cell in cells] if " " in line or not line.isascii() else cells
 
 
 def _separator(line: str) -> str:

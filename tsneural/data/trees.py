@@ -11,9 +11,9 @@ import tskit
 
 from tsneural.data.genome import Region
 from tsneural.data.records import (
-    ABSENT,
     BASE,
     MAX_ALLELES,
+    NOT_A_BASE,
     Records,
     Source,
     records_per_chunk,
@@ -23,6 +23,8 @@ from tsneural.errors import InputError
 from tsneural.files import PathLike
 
 NAME_KEYS = ("name", "variant_data_sample_id", "sample_id")
+# Any state of a tree sequence counts as a base, since simulators name them freely.
+_KINDS = np.array([BASE] * (MAX_ALLELES - 1) + [NOT_A_BASE], np.int8)
 
 
 def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
@@ -105,34 +107,25 @@ def sample_nodes_by_deme(
 def _read(
     ts: tskit.TreeSequence, nodes: list[list[int]], chosen: np.ndarray, region: Region
 ) -> Iterator[Records]:
+    from tsneural.data.tree_decoder import Decoder  # loading a tree sequence alone needs no numba
+
     ploidy = np.array([len(nodes[i]) for i in chosen])
     is_present = np.arange(ploidy.max()) < ploidy[:, None]
-    # tskit decodes fastest when asked for all samples, in their own order.
-    columns = np.searchsorted(ts.samples(), np.concatenate([nodes[i] for i in chosen]))
-    variant = tskit.Variant(ts)
+    decoder = Decoder(ts, np.concatenate([nodes[i] for i in chosen]), is_present.reshape(-1))
     positions = ts.sites_position
     first, last = np.searchsorted(positions, [region.start, region.end]).tolist()
-    step = records_per_chunk(ts.num_samples)
+    step = records_per_chunk(is_present.size)
     for start in range(first, last, step):
-        sites = range(start, min(start + step, last))
-        genotypes = np.empty((len(sites), ts.num_samples), np.int32)
-        distinct: dict[tuple[str | None, ...], int] = {}
-        allele_sets = []
-        for row, site in enumerate(sites):
-            variant.decode(site)
-            genotypes[row] = variant.genotypes
-            allele_sets.append(distinct.setdefault(variant.alleles, len(distinct)))
-        padded = [[*(a or "" for a in alleles), *[""] * MAX_ALLELES][:MAX_ALLELES] for alleles in distinct]
-        calls = np.full((len(sites), *is_present.shape), ABSENT, np.int8)
-        calls[:, is_present] = np.minimum(genotypes, MAX_ALLELES - 1).astype(np.int8)[:, columns]
+        size = min(step, last - start)
+        alleles, calls = decoder.decode(start, size)
         yield Records(
             [""],
             np.zeros(1, int),
-            positions[sites.start : sites.stop],
-            np.ones(len(sites), bool),
-            np.array(padded)[allele_sets],
-            np.full((len(sites), MAX_ALLELES), BASE, np.int8),
-            np.zeros(len(sites), np.int8),
-            calls,
-            np.zeros(calls.shape[:2], bool),
+            positions[start : start + size],
+            np.ones(size, bool),
+            alleles,
+            np.tile(_KINDS, (size, 1)),
+            np.zeros(size, np.int8),
+            calls.reshape(size, *is_present.shape),
+            np.zeros((size, len(chosen)), bool),
         )

@@ -108,8 +108,7 @@ def _gather(
 ) -> tuple[list[Sites], np.ndarray, int, np.ndarray]:
     """Return the chunks, each individual's ploidy, all heterozygous calls and each one's unphased ones."""
     chunks = []
-    ploidy = np.zeros(num_individuals, int)
-    unphased = np.zeros(num_individuals, int)
+    ploidy, widest, unphased = np.zeros((3, num_individuals), int)
     heterozygous = size = 0
     for sites in stream:
         _check_one_contig(stream)
@@ -121,10 +120,9 @@ def _gather(
             )
         copies = np.moveaxis(sites.genotypes, 2, 0).copy()
         highest = copies.max(axis=0)
-        # A missing call says nothing of ploidy: callers write "./." for haploids and "." for diploids.
-        for number, copy in enumerate(copies, 1):
-            is_used = ((copy != ABSENT) & (highest >= 0)).any(axis=0)
-            ploidy[is_used] = np.maximum(ploidy[is_used], number)
+        widths = (copies != ABSENT).sum(axis=0, dtype=np.min_scalar_type(len(copies)))
+        np.maximum(widest, widths.max(axis=0), out=widest)
+        np.maximum(ploidy, (widths * (highest >= 0)).max(axis=0), out=ploidy)
         if require_phase:
             differs = ((copies != highest) & (copies != ABSENT)).any(axis=0)
             heterozygous += int(np.count_nonzero(differs))
@@ -134,8 +132,8 @@ def _gather(
                 sites.genotypes[doubtful] = MISSING
         chunks.append(sites._replace(unphased=np.empty(0, bool)))
     _check_one_contig(stream)
-    ploidy[ploidy == 0] = ploidy.max()
-    return chunks, ploidy, heterozygous, unphased
+    # Callers write "./." for haploids and "." for diploids, so missing calls give ploidy only as a last resort.
+    return chunks, np.where(ploidy > 0, ploidy, np.maximum(widest, 1)), heterozygous, unphased
 
 
 def _check_one_contig(stream: SiteStream) -> None:
