@@ -26,6 +26,9 @@ def test_expected_spectrum(write, tmp_path):
         main(["sfs", str(write("g.yaml", GRAPH)), str(output), "--sample-sizes", "A=6", "--uL", "0.5"]) == 0
     )
     assert np.allclose(load_observed(output).values[1:-1], 200 / np.arange(1, 6))
+    ancient = ["--sample-sizes", "A=6", "--sample-times", "A=50", "--force"]
+    assert main(["sfs", str(tmp_path / "g.yaml"), str(output), *ancient]) == 0
+    assert load_observed(output).pop_ids == ("A_sampled_50_0",)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tsneural import InputError
 from tsneural.data import load_trees, read_variants, sample_nodes_by_deme
 from tsneural.data import vcf as vcf_module
+from tsneural.data.records import MAX_ALLELES
 
 
 def letters(variants):
@@ -56,9 +57,11 @@ def test_htslib_formats_and_their_truncation(ts, vcf, tmp_path, capfd, name, mod
     assert capfd.readouterr().err == ""
 
 
-def test_damaged_bcf_header_is_an_input_error(write, capfd):
-    with pytest.raises(InputError, match="damaged"):
-        read_variants(write("x.bcf", b"BCF\x02\x02\x10\0\0\0" + b"\xff" * 40))
+def test_damaged_bcf_is_an_input_error(vcf, write, tmp_path, capfd):
+    whole = gzip.decompress(convert(vcf, tmp_path / "x.bcf", "wb").read_bytes())
+    for damaged in (whole[:9] + b"\xff" * 40, whole[:-500] + b"\xff" * 500):
+        with pytest.raises(InputError, match="damaged"):
+            read_variants(write("damaged.bcf", damaged))
     assert capfd.readouterr().err == ""
 
 
@@ -125,7 +128,7 @@ def test_trees_decode_as_in_tskit_with_recurrent_mutations_gaps_and_internal_sam
     expected = {}
     for variant in ts.variants(left=5):
         states = [variant.alleles[call] for call in variant.genotypes]
-        if len(set(states) - {None}) == 2:
+        if len(set(states) - {None}) == 2 and variant.genotypes.max() < MAX_ALLELES - 1:
             expected[variant.site.position] = states, variant.alleles[0] in states
     variants = read_variants(ts, region=(5, 60))
     assert variants.positions.tolist() == list(expected)

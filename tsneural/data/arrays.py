@@ -165,7 +165,7 @@ def _passed(group: Any, rows: slice, size: int) -> np.ndarray:
     if "variant_filter" not in group or "filter_id" not in group:
         return np.ones(size, bool)
     is_failure = _strings(_load(group, "filter_id")) != "PASS"
-    return ~_load(group, "variant_filter", rows)[:, is_failure].any(axis=1)
+    return np.logical_not(_load(group, "variant_filter", rows)[:, is_failure].any(axis=1))
 
 
 def _strings(values: np.ndarray) -> np.ndarray:

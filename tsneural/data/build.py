@@ -63,7 +63,7 @@ class _Survey:
         self._deme_ends = np.cumsum([len(group.individuals) for group in groups])
         self._last = (-1, 0.0)  # contig and unmasked position
         self._num_chunks = 0
-        self.num_sites = self.num_known = 0
+        self.num_sites = self.num_known = self.num_contigs = 0
         self.length = 0.0
         self.sites_by_called = [np.zeros(1, int) for _ in groups]
 
@@ -78,6 +78,7 @@ class _Survey:
         self.length = float(distance[-1])
         self.num_sites += len(distance)
         self.num_known += int(sites.ancestral_known.sum())
+        self.num_contigs = len(self._stream.contigs)
         self._num_chunks += 1
         for array in _Counts(distance, sites.ancestral_known, called, derived):
             np.save(self._spool, array)
@@ -219,7 +220,8 @@ def _choose_num_blocks(survey: _Survey, sizes: list[int], asked: int | None) -> 
         if asked > room:
             raise InputError(f"a spectrum of this size can keep at most {room:,} blocks; ask for fewer")
         return max(asked, 1)
-    count = min(max(int(survey.length // BLOCK_LENGTH), FEWEST_BLOCKS), MOST_BLOCKS, room, survey.num_sites)
+    unlinked = max(int(survey.length // BLOCK_LENGTH), survey.num_contigs, FEWEST_BLOCKS)
+    count = min(unlinked, MOST_BLOCKS, room, survey.num_sites)
     if room < FEWEST_USEFUL_BLOCKS:
         logger.warning("the spectrum is too large to keep genomic blocks; project it to fewer genomes")
     return count if count >= FEWEST_USEFUL_BLOCKS else 1

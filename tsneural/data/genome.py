@@ -77,9 +77,11 @@ class Mask:
         self._everywhere = np.empty((0, 2))
         self._by_contig: dict[str, np.ndarray] = {}
         if is_path(mask):
-            self._by_contig = {key: _merged(rows + bed_offset) for key, rows in _read_bed(mask).items()}
+            self._by_contig = {
+                key: merge_intervals(rows + bed_offset) for key, rows in _read_bed(mask).items()
+            }
         elif mask is not None:
-            self._everywhere = _merged(_interval_array(mask))
+            self._everywhere = merge_intervals(_interval_array(mask))
 
     def intervals(self, contig: str) -> np.ndarray:
         """Return a contig's sorted, disjoint intervals."""
@@ -151,7 +153,8 @@ def _interval_array(mask: Any) -> np.ndarray:
     return rows
 
 
-def _merged(rows: np.ndarray) -> np.ndarray:
+def merge_intervals(rows: np.ndarray) -> np.ndarray:
+    """Return the union of ``[start, end)`` rows as sorted, disjoint rows."""
     rows = rows[rows[:, 0] < rows[:, 1]]
     if not len(rows):
         return rows

@@ -50,7 +50,7 @@ def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
         ) from None
 
 
-def _individuals(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
+def group_samples(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
     """Return the name and the sample nodes of each individual; a node without one stands alone."""
     groups: dict[int, list[int]] = {}
     owners = ts.nodes_individual
@@ -75,7 +75,7 @@ def _population_name(ts: tskit.TreeSequence, population: int) -> str:
 
 
 def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
-    names, nodes = _individuals(ts)
+    names, nodes = group_samples(ts)
     first_nodes = np.array([group[0] for group in nodes], dtype=int)
     populations = ts.nodes_population[first_nodes].tolist()
     deme_of = {population: _population_name(ts, population) for population in set(populations)}
@@ -99,7 +99,7 @@ def sample_nodes_by_deme(
 
     The deme is "" if neither a table nor the tree sequence's populations name one.
     """
-    _, nodes = _individuals(ts)
+    _, nodes = group_samples(ts)
     groups = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
     return [(deme, time, np.concatenate([nodes[i] for i in members])) for deme, time, members in groups]
 

@@ -132,7 +132,7 @@ def _gather(
                 sites.genotypes[doubtful] = MISSING
         chunks.append(sites._replace(unphased=np.empty(0, bool)))
     _check_one_contig(stream)
-    # Callers write "./." for haploids and "." for diploids, so missing calls give ploidy only as a last resort.
+    # Callers write "./." for haploids and "." for diploids, so missing calls count only as a last resort.
     return chunks, np.where(ploidy > 0, ploidy, np.maximum(widest, 1)), heterozygous, unphased
 
 

@@ -12,7 +12,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple, TextIO, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ CHARACTERS_PER_CHUNK = 2**21
 MAX_LINE_CHARACTERS = 2**28
 # Reading a smaller file from its start is quicker than starting htslib to use its index.
 MIN_BYTES_TO_USE_INDEX = 2**22
+
+BCF_PREAMBLE_BYTES = 9  # after these, BCF has the text header of VCF
 
 # The empty block that ends every BGZF file; all its blocks share bytes 12 to 16.
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -49,7 +51,9 @@ class _Header(NamedTuple):
 def open_vcf(path: str, *, binary: bool) -> Source:
     """Open a VCF file, or a BCF file if ``binary``."""
     _check_bgzf_end(path)
-    with _htslib_text(path) if binary else _file_text(path) as stream:
+    with _file_text(path) as stream:
+        if binary:
+            stream.buffer.read(BCF_PREAMBLE_BYTES)
         header = _read_header(stream, path)
     read = functools.partial(_read, path, binary, header)
     return Source(path, header.samples, read, "INFO/AA", header.contig_lengths)
@@ -60,7 +64,7 @@ def _read(path: str, binary: bool, header: _Header, chosen: np.ndarray, region: 
     slot_of_sample[chosen] = np.arange(len(chosen))
     span = _indexed_span(path, header, region)
     if span or binary:
-        with _htslib_text(path, *(span or ("", "", ""))) as stream:
+        with _htslib_text(path, span) as stream:
             yield from _parse(stream, path, slot_of_sample, None)
     else:
         with _file_text(path) as stream:
@@ -76,19 +80,19 @@ def _check_bgzf_end(path: str) -> None:
             raise InputError(f"{path} is truncated: it lacks bgzip's end marker; copy or write it again")
 
 
-def _indexed_span(path: str, header: _Header, region: Region) -> tuple[str, str, str] | None:
-    """Return what to ask htslib for, if an index that is up to date can lead to the region."""
+def _indexed_span(path: str, header: _Header, region: Region) -> str:
+    """Return what to ask htslib for, if an up-to-date index can lead to the region, or else ""."""
     indexes = [index for index in (f"{path}.csi", f"{path}.tbi") if os.path.exists(index)]
     names = [name for name in header.contig_lengths if region.contig and region.holds_contig(name)]
     if not indexes or len(names) != 1 or ":" in names[0] or os.path.getsize(path) < MIN_BYTES_TO_USE_INDEX:
-        return None
+        return ""
     if any(os.path.getmtime(index) < os.path.getmtime(path) for index in indexes):
-        return None
-    return names[0], str(max(1, int(region.start))), "" if region.end == math.inf else str(int(region.end))
+        return ""
+    return f"{names[0]}:{max(1, int(region.start))}-{'' if region.end == math.inf else int(region.end)}"
 
 
 @contextlib.contextmanager
-def _file_text(path: str) -> Iterator[IO[str]]:
+def _file_text(path: str) -> Iterator[TextIO]:
     opener = gzip.open if is_gzipped(path) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
@@ -98,19 +102,15 @@ def _file_text(path: str) -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def _htslib_text(path: str, *span: str) -> Iterator[IO[str]]:
+def _htslib_text(path: str, span: str) -> Iterator[TextIO]:
     """Yield what ``htslib_child`` prints, and turn its failure into an InputError."""
     script = Path(__file__).with_name("htslib_child.py")
     # An absolute path is never taken for a URL.
-    command = [sys.executable, "-X", "utf8", "-P", str(script), os.path.abspath(path), *span]
+    command = [sys.executable, "-X", "utf8", "-P", str(script), os.path.abspath(path), span]
     with tempfile.TemporaryFile() as log:
-        child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, encoding="utf-8")
-        assert child.stdout is not None
-        with child:  # closing the pipe stops a child that is still printing
-            is_silent = not child.stdout.buffer.peek(1)  # type: ignore[attr-defined]
-            if not is_silent or child.wait() == 0:
-                yield child.stdout
-                child.stdout.read()
+        # Leaving early closes the pipe, which stops the child.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, encoding="utf-8") as child:
+            yield cast(TextIO, child.stdout)
         log.seek(0)
         lines = log.read(2**16).decode(errors="replace").splitlines()
     errors = [line for line in lines if line.startswith("[E::")]
@@ -119,7 +119,7 @@ def _htslib_text(path: str, *span: str) -> Iterator[IO[str]]:
         raise InputError(f"{path} or its index is truncated or damaged ({cause}); copy or write it again")
 
 
-def _read_header(stream: IO[str], path: str) -> _Header:
+def _read_header(stream: TextIO, path: str) -> _Header:
     lengths = {}
     for number, raw_line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):
         line = raw_line.replace('"', "").strip()
@@ -135,10 +135,12 @@ def _read_header(stream: IO[str], path: str) -> _Header:
             return _Header(tuple(columns[vcf_parser.NUM_FIXED_COLUMNS :]), lengths, number)
         elif line and not line.startswith("#"):
             break
-    raise InputError(f"{path} has no #CHROM line before its records; it is not a VCF, or is truncated")
+    raise InputError(
+        f"{path} has no #CHROM line before its records; it is not a VCF, or is truncated or damaged"
+    )
 
 
-def _parse(stream: IO[str], path: str, slot_of_sample: np.ndarray, line: int | None) -> Iterator[Records]:
+def _parse(stream: TextIO, path: str, slot_of_sample: np.ndarray, line: int | None) -> Iterator[Records]:
     """Yield the records of ``stream``, whose first line has the number ``line`` in the file."""
     ploidy = 2
     while text := stream.read(CHARACTERS_PER_CHUNK):
