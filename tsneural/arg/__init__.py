@@ -1,0 +1,8 @@
+"""Mainspring: dated genealogies and size histories from phased genotypes."""
+
+from tsneural.arg.fit import ArgFit
+from tsneural.arg.infer import infer_arg
+from tsneural.arg.network import Mainspring
+from tsneural.arg.size_history import SizeHistory, infer_size_history
+
+__all__ = ["ArgFit", "Mainspring", "SizeHistory", "infer_arg", "infer_size_history"]

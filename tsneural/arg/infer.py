@@ -1,0 +1,180 @@
+"""From phased genotypes to a dated tree sequence."""
+
+import logging
+import os
+import time
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import tskit
+
+from tsneural.arg import segments
+from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
+from tsneural.arg.features import BLOCK
+from tsneural.arg.fit import ArgFit
+from tsneural.arg.network import Mainspring, resolve_model
+from tsneural.arg.record import Record
+from tsneural.arg.sites import MISSING
+from tsneural.arg.tables import JSON, add_provenance, build_tables, source_nodes
+from tsneural.data import Variants, load_trees, read_rate_map, read_variants
+from tsneural.data.formats import Format, format_of, is_path
+from tsneural.errors import InputError
+from tsneural.files import PathLike
+from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
+from tsneural.parallel import Checkpoint, map_tasks, resolve_threads
+from tsneural.seeds import resolve_seed
+
+logger = logging.getLogger(__name__)
+
+MAX_HAPLOTYPES = 1000
+MAX_RATE = 1e-3  # per base and generation
+TRAINED_RATIOS = (0.02, 8.0)  # of recombination to mutation
+DEFAULT_MEMORY_BYTES = 3e9  # unless told how many threads to use, use no more than fit in this
+
+
+def infer_arg(
+    source: Any,
+    *,
+    mutation_rate: Any,
+    recombination_rate: Any,
+    region: Any = None,
+    samples: Any = None,
+    mask: Any = None,
+    ancestral: str = "given",
+    check_density: bool = True,
+    model: Mainspring | PathLike | None = None,
+    device: Device | None = None,
+    num_threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool = False,
+    random_seed: int | None = None,
+    return_fit: bool = False,
+    record_provenance: bool = True,
+) -> Any:
+    """Infer the dated genealogy of one contig, as a tree sequence; with ``return_fit``, also its ``ArgFit``.
+
+    ``source`` is a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``, with phased calls. Each
+    rate is per base and generation: a number, a ``RateMap`` or the path of a map. ``samples`` names
+    individuals, and ``mask`` is a BED file or rows of ``[start, end)`` to leave out. ``ancestral`` is
+    ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
+
+    Sites that are too sparse for the mutation rate get trees in uncalibrated time, unless ``check_density``
+    is off. Finished segments are kept in the folder ``checkpoint``. The trees depend on no seed:
+    ``random_seed`` is for the draws of the size history.
+    """
+    start_time = time.time()
+    random_seed = resolve_seed(random_seed)
+    network = resolve_model(model, device)
+    trees = source if isinstance(source, tskit.TreeSequence) else None
+    if is_path(source) and format_of(source) is Format.TREES:
+        trees = load_trees(source)
+    variants = read_variants(
+        source if trees is None else trees, region=region, samples=samples, mask=mask, ancestral=ancestral
+    )
+    _check_samples(variants, trees)
+    evidence = weigh(
+        variants,
+        _read_rate("mutation_rate", mutation_rate, variants),
+        _read_rate("recombination_rate", recombination_rate, variants),
+    )
+    checksum = network.weights().checksum
+    saved = None if checkpoint is None else Checkpoint(checkpoint, checksum, *vars(evidence.sites).values())
+    graph = _decode(network, evidence, num_threads, executor=executor, progress=progress, checkpoint=saved)
+
+    too_sparse = why_too_sparse(evidence.sites, graph.blocks[:, 1].mean()) if check_density else None
+    record = _record(variants, evidence, graph, too_sparse, checksum)
+    _report(record)
+    tables = build_tables(graph, evidence, variants, trees, dated=too_sparse is None)
+    tables.metadata_schema = JSON
+    tables.metadata = record.to_metadata()
+    if record_provenance:
+        given = {"source": source, "mask": mask, "weights": model}
+        given |= {"mutation_map": mutation_rate, "recombination_map": recombination_rate}
+        parameters = {"command": "infer_arg", "region": variants.region, "ancestral": ancestral}
+        parameters |= {name: _path_of(value) for name, value in given.items()}
+        kept = ("contig", "mutation_rate", "recombination_rate", "polarised", "weights_checksum")
+        parameters |= {name: getattr(record, name) for name in kept} | {"check_density": check_density}
+        add_provenance(tables, parameters, start_time)
+    ts = tables.tree_sequence()
+    if not return_fit:
+        return ts
+    return ts, ArgFit(ts, network, record, evidence.bounds[BLOCK:-1:BLOCK], graph.blocks[1:, 0], random_seed)
+
+
+def _path_of(value: Any) -> str | None:
+    return os.fspath(value) if is_path(value) and os.path.exists(value) else None
+
+
+def _check_samples(variants: Variants, trees: tskit.TreeSequence | None) -> None:
+    n = variants.genotypes.shape[1]
+    if n > MAX_HAPLOTYPES:
+        raise InputError(
+            f"there are {n:,} haplotypes, over the limit of {MAX_HAPLOTYPES:,}; choose at most "
+            f"{MAX_HAPLOTYPES // variants.ploidy.max():,} individuals with samples= (--samples)"
+        )
+    if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
+        raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")
+
+
+def _read_rate(name: str, rate: Any, variants: Variants) -> tskit.RateMap:
+    span = (variants.positions[0], variants.positions[-1])
+    rates = read_rate_map(
+        rate, sequence_length=variants.sequence_length, contig=variants.contig, region=span, name=name
+    )
+    if rates.mean_rate > MAX_RATE:
+        raise InputError(f"{name} is {rates.mean_rate:.3g}; give it per base and generation, such as 1.25e-8")
+    return rates
+
+
+def _decode(
+    network: Mainspring, evidence: Evidence, num_threads: int | None, **parallel: Any
+) -> segments.Graph:
+    n = evidence.sites.num_haplotypes
+    workers = resolve_threads(num_threads)
+    if num_threads is None:
+        needed = segments.segment_bytes(n, 2 if has_fast_bfloat16(next(network.parameters()).device) else 4)
+        workers = max(min(workers, int(DEFAULT_MEMORY_BYTES // needed)), 1)
+    tasks = segments.split(network, evidence.sites)
+    with torch_threads(1):
+        parts = map_tasks(segments.decode, tasks, num_threads=workers, description="segments", **parallel)
+    return segments.join([segments.Graph(**part) for part in parts], n)
+
+
+def _record(
+    variants: Variants, evidence: Evidence, graph: segments.Graph, too_sparse: str | None, checksum: str
+) -> Record:
+    return Record(
+        contig=variants.contig,
+        mutation_rate=evidence.mutation_rate,
+        recombination_rate=evidence.recombination_rate,
+        time_unit=evidence.time_unit,
+        masked=evidence.masked,
+        polarisation=variants.polarisation,
+        polarised=float(variants.ancestral_known.mean()),
+        num_repolarised=int(np.count_nonzero(graph.root_alleles[variants.ancestral_known])),
+        num_imputed=int(np.count_nonzero(variants.genotypes == MISSING)),
+        skipped=variants.skipped,
+        too_sparse=too_sparse,
+        weights_checksum=checksum,
+    )
+
+
+def _report(record: Record) -> None:
+    for line in record.describe():
+        logger.info(line)
+    ratio = record.recombination_rate / record.mutation_rate
+    if ratio > TRAINED_RATIOS[1]:
+        logger.warning(
+            "Recombination is %.0f times as frequent as mutation, and Mainspring was trained on up to %.0f "
+            "times; expect poor trees and intervals that are too narrow.",
+            ratio,
+            TRAINED_RATIOS[1],
+        )
+    if record.too_sparse:
+        logger.warning(
+            "The trees are not dated, because %s. Use all sites, mask what was not sequenced, or correct the "
+            "rates; check_density=False (--no-density-check) dates them anyway.",
+            record.too_sparse,
+        )

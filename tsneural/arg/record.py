@@ -1,0 +1,63 @@
+"""The account of an inference that a tree sequence carries in its metadata."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import tskit
+
+from tsneural.errors import InputError
+
+FORMAT_VERSION = 1
+KEY = "tsneural"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    contig: str
+    mutation_rate: float  # the mean over the bases that are not masked
+    recombination_rate: float
+    time_unit: float  # the sample's mean pair coalescence time, in generations
+    masked: np.ndarray  # rows of [start, end) that were no evidence: the mask, long gaps and empty flanks
+    polarisation: str
+    polarised: float  # the share of sites whose ancestral allele was given
+    num_repolarised: int  # sites at which the trees overruled it
+    num_imputed: int  # missing calls, which the trees fill in
+    skipped: dict[str, int]  # records by reason
+    too_sparse: str | None  # why there are no dates
+    weights_checksum: str
+
+    def to_metadata(self) -> dict[str, Any]:
+        return {KEY: {"format_version": FORMAT_VERSION, **vars(self), "masked": self.masked.tolist()}}
+
+    @classmethod
+    def of(cls, ts: tskit.TreeSequence) -> Self:
+        metadata = ts.metadata
+        try:
+            stored = metadata[KEY]
+            newer = stored["format_version"] > FORMAT_VERSION
+            if not newer:
+                values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
+                return cls(**values | {"masked": np.array(stored["masked"], float).reshape(-1, 2)})
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                "this tree sequence was not written by Mainspring; pass it to infer_arg first"
+            ) from None
+        raise InputError("this tree sequence was written by a newer tsneural; upgrade tsneural to read it")
+
+    def require_dates(self) -> None:
+        if self.too_sparse:
+            raise InputError(f"these trees have no dates, because {self.too_sparse}; use sequence data")
+
+    def describe(self) -> list[str]:
+        """Lines that say what was done with the input."""
+        lines = [self.polarisation.rstrip(".") + "."]
+        if self.num_repolarised:
+            lines.append(f"The trees overruled the given ancestral allele at {self.num_repolarised:,} sites.")
+        if self.num_imputed:
+            lines.append(f"The trees fill in {self.num_imputed:,} missing or unphased calls.")
+        if len(self.masked):
+            lines.append(
+                f"No evidence (mask, long gaps, empty flanks): {np.diff(self.masked).sum():,.0f} bases."
+            )
+        return lines + [f"Skipped {count:,} records: {reason}." for reason, count in self.skipped.items()]

@@ -1,0 +1,121 @@
+"""Cutting a chromosome into overlapping segments that run apart, and joining their graphs again."""
+
+import bisect
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.arg.assembly import PAIRS, leaf_hashes
+from tsneural.arg.encoder import WIDTHS
+from tsneural.arg.features import BLOCK, CONTEXT
+from tsneural.arg.network import Mainspring
+from tsneural.arg.pair_network import window_shape
+from tsneural.arg.sites import Sites
+
+OVERLAP = 64  # sites on each side over which a segment's trees settle, and which it then drops
+MAX_SEGMENT_SITES, MIN_SEGMENT_SITES = 5120, 512
+PREDICTION_BYTES = 2**28  # the aim for one segment
+JOIN_TOLERANCE = 0.4  # in ln time
+
+
+class Segment(NamedTuple):
+    model: Mainspring
+    sites: Sites  # with context
+    offset: int  # of those sites in the chromosome
+    start: int  # the segment's own sites, among those
+    stop: int
+
+
+class Graph(NamedTuple):
+    """Dated trees whose coordinates are the chromosome's site indices."""
+
+    edges: np.ndarray  # first site, last site + 1, parent, child
+    nodes: np.ndarray  # the mean of ln time, the gamma shape, and the weight in pairs and span
+    mutations: np.ndarray  # site, node, new allele, the node's parent
+    root_alleles: np.ndarray
+    blocks: np.ndarray  # the chance of a breakpoint, and the excess of recombination
+
+
+def _segment_sites(n: int) -> int:
+    return int(np.clip(PREDICTION_BYTES * BLOCK // (8 * n * n), MIN_SEGMENT_SITES, MAX_SEGMENT_SITES))
+
+
+def segment_bytes(n: int, bytes_per_number: int) -> int:
+    """Roughly the most memory that one segment takes."""
+    predictions = 16 * (_segment_sites(n) + 2 * OVERLAP) // BLOCK
+    return n * n // 2 * (predictions + 6 * window_shape(n)[0] * WIDTHS[0] * bytes_per_number)
+
+
+def split(model: Mainspring, sites: Sites) -> list[Segment]:
+    """The cuts depend on the data alone, so that results do not depend on the number of workers."""
+    count = -(-len(sites) // _segment_sites(sites.num_haplotypes))
+    cuts = [*(len(sites) * np.arange(count) // count // BLOCK * BLOCK).tolist(), len(sites)]
+    segments = []
+    for start, stop in itertools.pairwise(cuts):
+        offset = max(start - OVERLAP - CONTEXT, 0)
+        part = sites.cut(offset, stop + OVERLAP + CONTEXT)
+        segments.append(Segment(model, part, offset, start - offset, stop - offset))
+    return segments
+
+
+def decode(segment: Segment) -> dict[str, np.ndarray]:
+    """Return the fields of the segment's ``Graph``."""
+    first = max(segment.start - OVERLAP, 0)
+    decoded = segment.model(segment.sites, first, min(segment.stop + OVERLAP, len(segment.sites)))
+    genealogy = decoded.genealogy
+    start, stop, shift = segment.start - first, segment.stop - first, segment.offset + first
+    site, edge, allele, _ = genealogy.mutations.T
+    mutations = np.column_stack([site + shift, genealogy.edges[edge, 3], allele, genealogy.edges[edge, 2]])
+    edges = genealogy.edges.copy()
+    edges[:, :2] = edges[:, :2].clip(start, stop) + shift
+    edges = edges[edges[:, 0] < edges[:, 1]]
+    return Graph(
+        edges[np.argsort(edges[:, 2], kind="stable")],
+        np.column_stack([decoded.log_time, decoded.shape, genealogy.node_sums[:, PAIRS] + 1e-9]),
+        mutations[(start <= site) & (site < stop)].astype(np.int32),
+        genealogy.root_alleles[start:stop],
+        np.column_stack([decoded.breakpoint, decoded.excess])[start // BLOCK : -(-stop // BLOCK)],
+    )._asdict()
+
+
+def join(graphs: list[Graph], n: int) -> Graph:
+    """Join neighbouring segments. Ancestors that both found where they meet become one node."""
+    numbers = [np.arange(len(graphs[0].nodes), dtype=np.int32)]
+    total = len(graphs[0].nodes)
+    for left, right in itertools.pairwise(graphs):
+        number = np.arange(total, total + len(right.nodes), dtype=np.int32)
+        number[:n] = np.arange(n)
+        for old, new in _same_ancestors(left, right, n):
+            number[new] = numbers[-1][old]
+        numbers.append(number)
+        total += len(right.nodes)
+    for graph, number in zip(graphs, numbers, strict=True):
+        graph.edges[:, 2:] = number[graph.edges[:, 2:]]
+        graph.mutations[:, 1::2] = number[graph.mutations[:, 1::2]]
+    return Graph(*map(np.concatenate, zip(*graphs, strict=True)))
+
+
+def _same_ancestors(left: Graph, right: Graph, n: int) -> list[tuple[int, int]]:
+    """The most matches that keep both segments' order of nodes, so that joining them can make no cycle."""
+    border = right.edges[:, 0].min()
+    before, after = (
+        _clades(left.edges[left.edges[:, 1] == border], n),
+        _clades(right.edges[right.edges[:, 0] == border], n),
+    )
+    ends: list[int] = []
+    chains: list[list[tuple[int, int]]] = [[]]
+    for old, new in sorted((before[clade], after[clade]) for clade in before.keys() & after.keys()):
+        if abs(left.nodes[old, 0] - right.nodes[new, 0]) < JOIN_TOLERANCE:
+            length = bisect.bisect(ends, new)
+            ends[length : length + 1] = [new]
+            chains[length + 1 : length + 2] = [[*chains[length], (old, new)]]
+    return chains[-1]
+
+
+def _clades(edges: np.ndarray, n: int) -> dict[int, int]:
+    """From the hash of each clade of one tree to its node. The edges are sorted by parent."""
+    hashes = dict(enumerate(leaf_hashes(n).tolist()))
+    for parent, child in edges[:, 2:].tolist():
+        hashes[parent] = hashes.get(parent, 0) ^ hashes[child]
+    return {clade: node for node, clade in hashes.items() if node >= n}

@@ -1,0 +1,121 @@
+"""Writing an inferred graph as tskit tables."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+import tskit
+
+from tsneural.arg.constrain import constrain
+from tsneural.arg.dating import gamma_mean
+from tsneural.arg.evidence import Evidence
+from tsneural.arg.segments import Graph
+from tsneural.data import Variants
+from tsneural.data.trees import group_samples
+from tsneural.version import __version__
+
+JSON = tskit.MetadataSchema.permissive_json()
+TIME_SCHEMA = tskit.MetadataSchema(
+    {
+        "codec": "json",
+        "type": "object",
+        "properties": {
+            "mn": {"type": "number", "description": "The mean of the time's posterior"},
+            "vr": {"type": "number", "description": "The variance of the time's posterior"},
+        },
+    }
+)
+
+
+def build_tables(
+    graph: Graph, evidence: Evidence, variants: Variants, source: tskit.TreeSequence | None, *, dated: bool
+) -> tskit.TableCollection:
+    """Return sorted, simplified tables. Unless ``dated``, times are in mean pair coalescence times."""
+    n = len(evidence.order)
+    tables = tskit.TableCollection(variants.sequence_length)
+    tables.time_units = "generations" if dated else tskit.TIME_UNITS_UNCALIBRATED
+    log_time, shape, weight = np.ascontiguousarray(graph.nodes.T)
+    unit = np.where(np.arange(len(shape)) < n, 0, evidence.time_unit if dated else 1)
+    time = unit * np.exp(constrain(log_time, weight, graph.edges))
+    mean = unit * gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
+    variance = mean**2 / shape
+
+    individual, population = np.full((2, len(time)), tskit.NULL, np.int32)
+    individual[:n] = np.repeat(np.arange(len(variants.ploidy)), variants.ploidy)
+    tables.individuals.metadata_schema = JSON
+    names = _packed([json.dumps({"name": name}) for name in variants.individuals], "metadata")
+    tables.individuals.set_columns(flags=np.zeros(len(variants.individuals), np.uint32), **names)
+    if source is not None:
+        tables.populations.replace_with(source.tables.populations)
+        population[:n] = source.nodes_population[source_nodes(source, variants)]
+        for provenance in source.provenances():
+            tables.provenances.append(provenance)
+    flags = (np.arange(len(time)) < n).astype(np.uint32) * tskit.NODE_IS_SAMPLE
+    tables.nodes.set_columns(flags, time, population, individual, **_time_metadata(mean, variance, dated))
+
+    node = np.concatenate([evidence.order, np.arange(n, len(time))]).astype(np.int32)
+    edges = graph.edges[
+        np.lexsort((graph.edges[:, 0], node[graph.edges[:, 3]], graph.edges[:, 2], time[graph.edges[:, 2]]))
+    ]
+    left, right, kept = _outside(evidence.holes, *evidence.bounds[edges[:, :2].T])
+    tables.edges.set_columns(left, right, *node[edges[kept, 2:].T])
+
+    site, below, allele, above = graph.mutations.T
+    ancestral = variants.alleles[np.arange(len(variants.alleles)), graph.root_alleles ^ evidence.swapped]
+    derived = variants.alleles[site, allele ^ evidence.swapped[site]]
+    tables.sites.set_columns(variants.positions, **_packed(ancestral.tolist(), "ancestral_state"))
+    # A mutation is equally likely anywhere on its branch.
+    spread = (mean[above] - mean[below]) ** 2 / 12 + (variance[above] + variance[below]) / 3
+    metadata = _time_metadata((mean[above] + mean[below]) / 2, spread, dated)
+    tables.mutations.set_columns(site, node[below], **_packed(derived.tolist(), "derived_state"), **metadata)
+    if dated:
+        tables.nodes.metadata_schema = tables.mutations.metadata_schema = TIME_SCHEMA
+
+    tables.simplify(filter_populations=False, filter_sites=False, record_provenance=False)
+    tables.build_index()
+    tables.compute_mutation_parents()
+    tables.compute_mutation_times()
+    return tables
+
+
+def source_nodes(source: tskit.TreeSequence, variants: Variants) -> np.ndarray:
+    """The sample node of a tree sequence that each haplotype was read from."""
+    nodes_of = dict(zip(*group_samples(source), strict=True))
+    return np.concatenate([nodes_of[name] for name in variants.individuals])
+
+
+def add_provenance(tables: tskit.TableCollection, parameters: dict[str, Any], start_time: float) -> None:
+    record = {
+        "schema_version": "1.0.0",
+        "software": {"name": "tsneural", "version": __version__},
+        "parameters": parameters,
+        "environment": tskit.provenance.get_environment({"torch": {"version": torch.__version__}}),
+        "resources": tskit.provenance.get_resources(start_time),
+    }
+    tables.provenances.add_row(json.dumps(record))
+
+
+def _outside(
+    holes: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pieces of intervals that lie in no hole, in order: left, right, and which interval each is from."""
+    starts, ends = np.concatenate([[-np.inf], holes.ravel(), [np.inf]]).reshape(-1, 2).T
+    first = np.searchsorted(ends, left, side="right")
+    counts = np.searchsorted(starts, right) - first
+    interval = np.repeat(np.arange(len(left)), counts)
+    stretch = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+    return np.maximum(left[interval], starts[stretch]), np.minimum(right[interval], ends[stretch]), interval
+
+
+def _packed(texts: list[str], column: str) -> dict[str, np.ndarray]:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.uint64)
+    return {column: np.frombuffer(b"".join(encoded), np.int8), f"{column}_offset": offsets}
+
+
+def _time_metadata(mean: np.ndarray, variance: np.ndarray, dated: bool) -> dict[str, np.ndarray]:
+    if not dated:
+        return {}
+    rows = zip(mean.tolist(), variance.tolist(), strict=True)
+    return _packed([f'{{"mn":{mn:.6e},"vr":{vr:.6e}}}' for mn, vr in rows], "metadata")

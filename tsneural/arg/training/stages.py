@@ -1,0 +1,267 @@
+"""Training Mainspring's stages in turn, each on the output of those before it."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import demes
+import numpy as np
+import torch
+
+from tsneural.arg.dating import gamma_mean
+from tsneural.arg.fit import Gamma
+from tsneural.arg.network import Mainspring
+from tsneural.arg.size_summary import MAX_HAPLOTYPES
+from tsneural.arg.training import sizes
+from tsneural.arg.training.corpus import resolve_target, simulate_corpus
+from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, label_nodes, probe
+from tsneural.arg.training.examples import Example, draw_example
+from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, pair_loss
+from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
+from tsneural.arg.training.site_check import label_sites, site_loss
+from tsneural.errors import InputError, positive_number
+from tsneural.files import PathLike
+from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
+from tsneural.nn.training import train
+from tsneural.parallel import Checkpoint, map_tasks
+from tsneural.seeds import resolve_seed
+
+# The work of each stage at an effort of 1.
+PLAN = {
+    "simulations": 6000,
+    "pair_steps": 18000,
+    "site_examples": 1200,
+    "site_steps": 6000,
+    "dating_examples": 2000,
+    "dating_steps": 3000,
+    "size_pieces": 3000,
+    "response_steps": 3000,
+    "size_histories": 80000,
+    "size_steps": 8000,
+    "test_examples": 100,
+}
+FINE_TUNING_EFFORT = 0.2
+MAX_EFFORT = 20  # the simulations and examples are held in memory, about 1.5 GB for each unit
+EXAMPLES_PER_TASK = 50
+
+Arrays = dict[str, np.ndarray]
+Labeller = Callable[[Mainspring, Simulation, np.random.Generator], Arrays]
+
+
+def train_mainspring(
+    *,
+    graph: demes.Graph | PathLike | None = None,
+    samples: Mapping[str, int] | int | None = None,
+    start: Mainspring | PathLike | None = None,
+    effort: float | None = None,
+    without: tuple[str, ...] = (),
+    random_seed: int | None = None,
+    device: Device | None = None,
+    num_threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool = False,
+) -> Mainspring:
+    """Train all four stages on msprime simulations, and return the network.
+
+    With a demes ``graph`` and ``samples`` (genomes by deme), fine-tune the shipped weights, or ``start``, on
+    that demography. ``effort`` scales all the work: 1 made the shipped weights, and fine-tuning takes 0.2.
+    A run that is given the same ``checkpoint`` folder and seed goes on where it stopped.
+    """
+    graph, samples = resolve_target(graph, samples)
+    fine_tuning = graph is not None or start is not None
+    if fine_tuning and without:
+        raise InputError("parts can be left out only when training from scratch")
+    effort = positive_number(
+        "effort", (FINE_TUNING_EFFORT if fine_tuning else 1) if effort is None else effort
+    )
+    if effort > MAX_EFFORT:
+        raise InputError(
+            f"effort is over the limit of {MAX_EFFORT}; train again from the result to go further"
+        )
+    seed = resolve_seed(random_seed)
+    if fine_tuning:
+        model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
+    else:
+        model = Mainspring(without=without, random_seed=seed)
+    plan = {name: max(round(count * effort), 2) for name, count in PLAN.items()}
+    origin = model.weights().checksum if fine_tuning else None
+    parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}
+    run = Run(model, plan, seed, resolve_device(device), checkpoint, parallel, 0.25 if fine_tuning else 1.0)
+
+    simulations = run.simulate(plan["simulations"], seed, graph, samples)
+    run.train_pairs(simulations)
+    run.train_site_check(simulations)
+    run.train_dating(simulations)
+    run.train_sizes()
+    model.info = {
+        "settings": plan
+        | {"effort": effort, "random_seed": seed, "without": sorted(model.without), "start": origin}
+        | {"device": run.device.type, "bfloat16": has_fast_bfloat16(run.device)},
+        "domain": {
+            "graph": None if graph is None else demes.dumps(graph),
+            "samples": samples,
+            "haplotypes": [2, min(SAMPLE_SIZES[-1][-1], max(s.num_haplotypes for s in simulations))],
+            "size_history_haplotypes": [2, MAX_HAPLOTYPES],
+            "recombination_per_mutation": RATIO_RANGE,
+        },
+        "error": run.measure(run.simulate(plan["test_examples"], seed + 1, graph, samples)),
+    }
+    return model
+
+
+@dataclasses.dataclass
+class Run:
+    """One training run. Between stages the model is on the CPU, where the examples are made."""
+
+    model: Mainspring
+    plan: dict[str, int]
+    seed: int
+    device: torch.device
+    folder: PathLike | None
+    parallel: dict[str, Any]
+    rate_scale: float
+    corpus: Any = None  # JSON data that names the simulations
+
+    def simulate(
+        self, count: int, seed: int, graph: demes.Graph | None, samples: dict[str, int] | None
+    ) -> list[Simulation]:
+        self.corpus = [count, seed, None if graph is None else demes.dumps(graph), samples]
+        return simulate_corpus(count, seed, graph, samples, checkpoint=self._saved("corpus"), **self.parallel)
+
+    def train_pairs(self, simulations: list[Simulation]) -> None:
+        loss = functools.partial(pair_loss, self.model.pairs, simulations)
+        self._train(self.model.pairs, loss, "pair_steps", 4e-3, sorted(self.model.without), bfloat16=True)
+
+    def train_site_check(self, simulations: list[Simulation]) -> None:
+        examples = self._label(_site_example, simulations, "site_examples")
+        features, labels = map(torch.from_numpy, _stacked(examples).values())
+        loss = functools.partial(site_loss, self.model.site_check, features, labels)
+        self._train(self.model.site_check, loss, "site_steps", 6e-3, self._state())
+
+    def train_dating(self, simulations: list[Simulation]) -> None:
+        graphs = self._label(_dating_example, simulations, "dating_examples")
+        spectrum_weight = 0.0 if "spectrum-loss" in self.model.without else SPECTRUM_WEIGHT
+        loss = functools.partial(dating_loss, self.model.dating, graphs, spectrum_weight)
+        self._train(self.model.dating, loss, "dating_steps", 4e-3, self._state())
+
+    def train_sizes(self) -> None:
+        pieces = _stacked(self._label(_size_piece, [None], "size_pieces"))
+        with seeded_torch(self.seed):
+            response = sizes.Response()
+        loss = functools.partial(sizes.response_loss, response, pieces)
+        # A fit with few examples and a small network, which is new in every run.
+        train(response, loss, num_steps=self.plan["response_steps"], random_seed=self.seed, weight_decay=0.3)
+        bank = sizes.fill_bank(
+            response, pieces, self.plan["size_histories"], np.random.default_rng(self.seed)
+        )
+        loss = functools.partial(sizes.size_loss, self.model.sizes, bank)
+        self._train(self.model.sizes, loss, "size_steps", 3e-3, self._state())
+
+    def measure(self, simulations: list[Simulation]) -> dict[str, float]:
+        """The mean squared error of ln pair times, and the coverage of their 95% intervals."""
+        scores = _stacked(self._label(_test_example, simulations, "test_examples"))
+        return {name: round(float(values.mean()), 4) for name, values in scores.items()}
+
+    def _state(self) -> str:
+        return self.model.weights().checksum
+
+    def _saved(self, stage: str, *identity: object) -> Checkpoint | None:
+        return None if self.folder is None else Checkpoint(self.folder, stage, self.corpus, *identity)
+
+    def _train(
+        self,
+        module: torch.nn.Module,
+        loss: Callable,
+        steps: str,
+        rate: float,
+        state: object,
+        bfloat16: bool = False,
+    ) -> None:
+        train(
+            module,
+            loss,
+            num_steps=self.plan[steps],
+            random_seed=self.seed,
+            learning_rate=rate * self.rate_scale,
+            device=self.device,
+            bfloat16=bfloat16,
+            checkpoint=self.folder,
+            identity=[self.corpus, state],
+            progress=self.parallel["progress"],
+            description=steps.replace("_", " "),
+        )
+        module.cpu()
+
+    def _label(self, labeller: Labeller, simulations: list[Any], stage: str) -> list[Arrays]:
+        count = self.plan[stage]
+        chosen = [simulations[index % len(simulations)] for index in range(count)]
+        tasks = [
+            (
+                labeller,
+                self.model,
+                chosen[first : first + EXAMPLES_PER_TASK],
+                (self.seed, list(PLAN).index(stage), first),
+            )
+            for first in range(0, count, EXAMPLES_PER_TASK)
+        ]
+        saved = self._saved(stage, count, self._state())
+        description = stage.replace("_", " ")
+        batches = map_tasks(
+            _label_batch, tasks, holds_gil=True, description=description, checkpoint=saved, **self.parallel
+        )
+        examples: dict[tuple[int, str], Arrays] = {}
+        for task, batch in enumerate(batches):
+            for key, array in batch.items():
+                index, name = key.split("-")
+                examples.setdefault((task, index), {})[name] = array
+        return list(examples.values())
+
+
+def _label_batch(task: tuple[Labeller, Mainspring, list[Simulation], tuple[int, ...]]) -> Arrays:
+    labeller, model, simulations, seed = task
+    rng = np.random.default_rng(seed)
+    examples = (labeller(model, simulation, rng) for simulation in simulations)
+    return {
+        f"{index}-{name}": array for index, arrays in enumerate(examples) for name, array in arrays.items()
+    }
+
+
+def _stacked(examples: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([example[name] for example in examples]) for name in examples[0]}
+
+
+def _draw(simulation: Simulation, rng: np.random.Generator) -> Example:
+    return draw_example(simulation, min(draw_sample_size(rng, late=True), simulation.num_haplotypes), rng)
+
+
+def _site_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
+    example = _draw(simulation, rng)
+    return label_sites(model.predict(example.sites, 0, len(example.sites)), example)
+
+
+def _dating_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
+    example = _draw(simulation, rng)
+    predictions = model.predict(example.sites, 0, len(example.sites))
+    return label_nodes(model.assemble(example.sites, predictions), example, rng)
+
+
+def _size_piece(model: Mainspring, _: Simulation, rng: np.random.Generator) -> Arrays:
+    return sizes.infer_piece(model, rng)
+
+
+def _test_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
+    example = _draw(simulation, rng)
+    genealogy, log_time, shape, *_ = model(example.sites)
+    nodes, truth = probe(genealogy, example, rng)
+    mean = gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
+    low, high = Gamma(mean, mean**2 / shape).interval(0.95)
+    return {
+        "log_time_mse": np.square(log_time[nodes] - truth).mean(keepdims=True),
+        "coverage_of_95": ((low[nodes] <= np.exp(truth)) & (np.exp(truth) <= high[nodes])).mean(
+            keepdims=True
+        ),
+    }
