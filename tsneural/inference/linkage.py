@@ -35,13 +35,16 @@ def tempering(target: Target, mode: Mode) -> float:
     return weight
 
 
-def stretching(target: Target, mode: Mode) -> np.ndarray:
+def stretching(target: Target, mode: Mode, draws: np.ndarray) -> np.ndarray:
     """Return the matrix by which to multiply rows of offsets from the mode."""
     sensitivity, variability, prior = _matrices(target, mode)
     bread = target.weight * sensitivity + prior
-    inverse_root = _power(bread, -0.5)
+    inverse_root = matrix_power(bread, -0.5)
     filling = inverse_root @ (target.weight**2 * variability + prior) @ inverse_root
-    return np.linalg.solve(mode.axes, _power(bread, 0.5) @ _power(filling, 0.5) @ inverse_root @ mode.axes)
+    # Offsets count in the draws' own SDs, or a long tail in one direction would spill into the others.
+    axes, white = inverse_root @ mode.axes, mode.whiten(draws) @ matrix_power(bread, 0.5)
+    axes = matrix_power(np.atleast_2d(np.cov(white.T)), 0.5) @ axes
+    return np.linalg.solve(axes, matrix_power(filling, 0.5) @ axes)
 
 
 def _matrices(target: Target, mode: Mode) -> _Matrices:
@@ -54,11 +57,11 @@ def _matrices(target: Target, mode: Mode) -> _Matrices:
         )
     chain = mode.axes * space.stretch(mode.position)[0] @ space.spread
     prior = curvature(dataclasses.replace(target, weight=0.0, allows=None), mode.position, mode.axes)[2]
-    prior = _power(prior, 1) + 1e-12 * np.eye(len(prior))
-    return _Matrices(_power(chain @ sensitivity @ chain.T, 1), chain @ variability @ chain.T, prior)
+    prior = matrix_power(prior, 1) + 1e-12 * np.eye(len(prior))
+    return _Matrices(matrix_power(chain @ sensitivity @ chain.T, 1), chain @ variability @ chain.T, prior)
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+def matrix_power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     """Raise the positive part of a symmetric matrix to a power."""
     strengths, directions = np.linalg.eigh(matrix)
     return directions * np.maximum(strengths, 1e-14) ** exponent @ directions.T

@@ -108,7 +108,7 @@ def svgd(
     failures = _failures(check, space, mode, rivals, draws)
     peak = climb(dataclasses.replace(target, jacobian=False), mode.position, mode.axes) or mode
     if target.likelihood.linkage is not None:
-        stretching = linkage.stretching(target, mode)
+        stretching = linkage.stretching(target, mode, draws)
         draws, history = (mode.position + (x - mode.position) @ stretching for x in (draws, history))
         draws = np.resize(draws[target.allowed(draws)], draws.shape)
     for failure in failures:

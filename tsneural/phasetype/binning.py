@@ -75,22 +75,45 @@ class Bins:
 
 @dataclasses.dataclass(frozen=True)
 class Histogram:
-    """Observed ``counts`` in the bins with peaks at ``knots``, and the model of them."""
+    """Observed ``counts`` in the bins with peaks at ``knots``, and the model of them.
+
+    The likelihood is a product, over bins, of the chances of ending in that bin or later, given no
+    earlier end. ``emphasis`` is the power of each factor. Any powers leave the fit consistent.
+    """
 
     label: str
     knots: np.ndarray
     counts: np.ndarray
     bins: Bins
+    emphasis: np.ndarray | float = 1.0
 
     def value(self, points: np.ndarray) -> np.ndarray:
         return self._total(self.bins.chances(points))
 
     def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = self.bins.chances(points)
-        return self._total(chances), self.bins.gradients(points, np.nan_to_num(self.counts / chances))
+        chances, (ending, surviving) = self.bins.chances(points), self._powers
+        slopes = ending / chances + np.cumsum(surviving / _from_each(chances), axis=1)
+        return self._total(chances), self.bins.gradients(points, np.nan_to_num(slopes))
+
+    def scores(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the score of one observation in each bin, as rows, and the sensitivity matrix."""
+        chances, jacobian = self.bins.chances(point[None]), self.bins.jacobian(point).T
+        later = np.cumsum(self._drops * _from_each(jacobian) / _from_each(chances), axis=1)
+        scores = self.emphasis * jacobian / chances + later
+        return scores.T, self.counts.sum() * jacobian @ scores.T
+
+    @functools.cached_property
+    def _drops(self) -> np.ndarray:
+        emphasis = np.broadcast_to(self.emphasis, self.counts.shape)
+        return -np.diff(emphasis, prepend=emphasis[0])
+
+    @functools.cached_property
+    def _powers(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.emphasis * self.counts, self._drops * _from_each(self.counts)
 
     def _total(self, chances: np.ndarray) -> np.ndarray:
-        totals = np.log(chances) @ self.counts
+        ending, surviving = self._powers
+        totals = np.log(chances) @ ending + np.log(_from_each(chances)) @ surviving
         return np.where(np.isnan(totals), -np.inf, totals)
 
     def distance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +123,7 @@ class Histogram:
         """
         gaps = np.cumsum(self.bins.chances(points) - self.counts / self.counts.sum(), axis=1)
         weight = self.counts.sum() / len(self.counts)
-        slopes = -2 * weight * np.cumsum(gaps[:, ::-1], axis=1)[:, ::-1]
+        slopes = -2 * weight * _from_each(gaps)
         return -weight * (gaps**2).sum(axis=1), self.bins.gradients(points, np.nan_to_num(slopes))
 
     def moment_gaps(self, points: np.ndarray, count: int) -> np.ndarray:
@@ -114,6 +137,11 @@ class Histogram:
         grid = (self.knots[:-1] + self.knots[1:]) / 2
         observed = np.cumsum(self.counts)[:-1] / self.counts.sum()
         return Series(self.label, grid, observed, functools.partial(_cumulative, self.bins))
+
+
+def _from_each(values: np.ndarray) -> np.ndarray:
+    """Return the sums from each bin to the last."""
+    return np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
 
 
 def _cumulative(bins: Bins, points: np.ndarray) -> np.ndarray:

@@ -47,6 +47,9 @@ class Calibration:
         if self.length is not None:
             positive_number("the length of a calibration", self.length)
 
+    def identity(self) -> tuple[object, ...]:
+        return self.name, self.mutation_rate, self.recombination_rate, self.length
+
     @classmethod
     def of_mainspring(
         cls, *trees: tskit.TreeSequence, weights: Any = None, length: float | None = None

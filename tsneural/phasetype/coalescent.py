@@ -23,7 +23,7 @@ from tsneural.phasetype.sweep import DENSITY, MASS, SURVIVAL
 from tsneural.seeds import resolve_seed
 
 NUM_BINS = 48
-MAX_DECAY = 600.0  # of the log survival between two knots, before it underflows
+MAX_DECAY = 100.0  # of the log survival between two knots, so that rare states do not underflow
 MAX_TAIL_KNOTS = 200_000
 
 

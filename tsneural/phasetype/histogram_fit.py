@@ -62,12 +62,8 @@ class HistogramFit:
 
     def _linkage(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.variability is not None
-        sensitivity, scores = np.zeros((len(point), len(point))), []
-        for histogram in self.histograms:
-            chances = histogram.bins.chances(point[None])[0]
-            scores.append(histogram.bins.jacobian(point) / chances[:, None])
-            sensitivity += histogram.counts.sum() * (scores[-1].T * chances) @ scores[-1]
-        return sensitivity, self.variability(scores)
+        scores, sensitivities = zip(*(histogram.scores(point) for histogram in self.histograms), strict=True)
+        return sum(sensitivities), self.variability(list(scores))
 
     def _moment_gaps(self, points: np.ndarray, count: int) -> np.ndarray:
         return np.hstack([histogram.moment_gaps(points, count) for histogram in self.histograms])

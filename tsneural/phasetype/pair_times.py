@@ -10,6 +10,7 @@ import tskit
 # One grid for all tree sequences, so that their tables add up: 32 cells to a doubling, in generations.
 EDGES = np.concatenate([[0], 2.0 ** (np.arange(-20 * 32, 36 * 32) / 32), [np.inf]])
 CENTRES = np.append((EDGES[:-2] + EDGES[1:-1]) / 2, EDGES[-2])
+EDGE_MARGIN = 1.4
 LEVELS = np.concatenate(
     [[0.002, 0.005, 0.01, 0.02, 0.04, 0.07], np.linspace(0.1, 0.9, 13), [0.95, 0.98, 0.995]]
 )
@@ -57,7 +58,12 @@ def tabulate(
 
 
 def quantile_knots(histogram: np.ndarray) -> np.ndarray:
-    """Return knots, on edges of the grid, that follow a histogram's quantiles."""
-    cumulative = np.cumsum(histogram) / histogram.sum()
-    cells = np.append(cumulative.searchsorted(LEVELS) + 1, cumulative.searchsorted(1e-6))
-    return np.unique(np.append(0, EDGES[np.minimum(cells, len(EDGES) - 2)]))
+    """Return knots, on edges of the grid, that follow a histogram's quantiles.
+
+    Times may begin abruptly, as at a split. The first knot then stays well past that edge, since
+    a bin that only just holds anything has an estimate that is far from normal.
+    """
+    cells = (np.cumsum(histogram) / histogram.sum()).searchsorted([1e-6, 0.25, *LEVELS]) + 1
+    earliest, quartile, *quantiles = EDGES[np.minimum(cells, len(EDGES) - 2)]
+    first = min(EDGES[EDGES.searchsorted(EDGE_MARGIN * earliest)], quartile)
+    return np.unique([0, *np.maximum(quantiles, first)])

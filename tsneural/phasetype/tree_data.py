@@ -1,10 +1,11 @@
 """From users' tree sequences and sample tables to one table of pair coalescence times."""
 
 import dataclasses
+import functools
 import math
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tskit
@@ -13,6 +14,7 @@ from tsneural.data import load_trees, sample_nodes_by_deme
 from tsneural.data.samples import GENERATIONS
 from tsneural.errors import InputError, whole_number
 from tsneural.parallel import map_tasks
+from tsneural.phasetype.haplotypes import haplotype_table, time_grid
 from tsneural.phasetype.pair_times import Group, covered_span, recombination_length, tabulate
 
 MAX_GROUPS = 10
@@ -26,12 +28,22 @@ SHORTEST_BLOCK, AMPLE_BLOCK = 25, 1000
 class TreeData:
     """``table`` has axes for blocks, classes of pairs and cells of time.
 
-    ``information`` is about how many independent genealogies a pair has in all.
+    ``information`` is about how many independent genealogies a pair has in all. ``haplotypes`` has a
+    table, at the times of ``grid``, for each tree sequence of several blocks.
     """
 
     groups: list[Group]
     table: np.ndarray
     information: float
+    haplotypes: list[np.ndarray]
+    grid: np.ndarray
+
+
+class _Locus(NamedTuple):
+    ts: tskit.TreeSequence
+    groups: list[Group]
+    nodes: list[np.ndarray]
+    num_blocks: int
 
 
 def load_all(trees: Any) -> list[tskit.TreeSequence]:
@@ -52,7 +64,7 @@ def read_tree_data(
     trees: list[tskit.TreeSequence],
     deme_names: list[str],
     demes_of_samples: Any,
-    pop_ids: list[str] | None,
+    pop_ids: Sequence[str] | None,
     num_blocks: int | None,
     **parallel: Any,
 ) -> TreeData:
@@ -62,27 +74,30 @@ def read_tree_data(
         raise InputError("the tree sequences do not sample the same demes at the same times; fit them apart")
     lengths = np.array([recombination_length(ts) for ts in trees])
     counts = _blocks_of_each(lengths, num_blocks)
-    tasks = [
-        (ts, nodes, own, count) for ts, (own, nodes), count in zip(trees, samplings, counts, strict=True)
-    ]
+    loci = [_Locus(ts, *own, count) for ts, own, count in zip(trees, samplings, counts, strict=True)]
     # Many short loci share a block, which bounds the memory.
-    batches = [tasks[first::MAX_BLOCKS] for first in range(min(len(tasks), MAX_BLOCKS))]
-    table = np.concatenate(map_tasks(_tabulate_batch, batches, description="tree sequences", **parallel))
-    return TreeData(groups, table, float(np.sum(1 + lengths)))
+    batches, grid = [loci[first::MAX_BLOCKS] for first in range(min(len(loci), MAX_BLOCKS))], time_grid(trees)
+    results = map_tasks(functools.partial(_tabulate_batch, grid), batches, description="trees", **parallel)
+    tables, haplotypes = zip(*results, strict=True)
+    several = [table for table in haplotypes if table is not None]
+    return TreeData(groups, np.concatenate(tables), float(np.sum(1 + lengths)), several, grid)
 
 
-def _tabulate_batch(batch: list[tuple[tskit.TreeSequence, list[np.ndarray], list[Group], int]]) -> np.ndarray:
-    tables = (_tabulate_evenly(*task) for task in batch)
-    return next(tables) if len(batch) == 1 else sum(table.sum(axis=0, keepdims=True) for table in tables)
+def _tabulate_batch(grid: np.ndarray, batch: list[_Locus]) -> tuple[np.ndarray, np.ndarray | None]:
+    if len(batch) > 1 or batch[0].num_blocks == 1:
+        return functools.reduce(np.add, (_tabulate(locus._replace(num_blocks=1)) for locus in batch)), None
+    (locus,) = batch
+    return _tabulate(locus), haplotype_table(locus.ts, locus.nodes, _bounds(locus), grid)
 
 
-def _tabulate_evenly(
-    ts: tskit.TreeSequence, nodes: list[np.ndarray], groups: list[Group], count: int
-) -> np.ndarray:
+def _bounds(locus: _Locus) -> np.ndarray:
     """Blocks have equal numbers of trees, so that a stretch with little recombination is not cut up."""
-    firsts = np.unique(np.linspace(0, ts.num_trees, count + 1).round().astype(int))
-    table = tabulate(ts, nodes, groups, ts.breakpoints(as_array=True)[firsts])
-    span = covered_span(ts)
+    firsts = np.linspace(0, locus.ts.num_trees, locus.num_blocks + 1).round().astype(int)
+    return locus.ts.breakpoints(as_array=True)[np.unique(firsts)]
+
+
+def _tabulate(locus: _Locus) -> np.ndarray:
+    table, span = tabulate(locus.ts, locus.nodes, locus.groups, _bounds(locus)), covered_span(locus.ts)
     coalesced = table.sum(axis=(0, 2)).min() / span if span else 0
     if coalesced < MIN_COALESCED:
         raise InputError(
@@ -109,7 +124,7 @@ def _blocks_of_each(lengths: np.ndarray, num_blocks: int | None) -> list[int]:
 
 
 def _groups(
-    ts: tskit.TreeSequence, deme_names: list[str], demes_of_samples: Any, pop_ids: list[str] | None
+    ts: tskit.TreeSequence, deme_names: list[str], demes_of_samples: Any, pop_ids: Sequence[str] | None
 ) -> tuple[list[Group], list[np.ndarray]]:
     found = sorted(sample_nodes_by_deme(ts, demes_of_samples, pop_ids=pop_ids), key=lambda group: group[:2])
     names = sorted({deme for deme, _, _ in found})
