@@ -25,10 +25,11 @@ _HOMES = {
         "svgd",
     ],
     "phasetype": ["fit_coalescent"],
-    "arg": ["Mainspring", "infer_arg"],
+    "arg": ["Mainspring", "infer_arg", "infer_size_history"],
     "sfs.expected": ["expected_sfs"],
     "sfs.solver": ["Solver"],
     "sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
+    "sfs.swap": ["load_swap_in", "swap_in"],
     "plot.fit": ["plot_fit"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -28,6 +28,11 @@ def read_text(path: PathLike, *, max_characters: int) -> str:
     return text
 
 
+def refuse_overwrite(path: PathLike, overwrite: bool) -> None:
+    if not overwrite and os.path.exists(path):
+        raise InputError(f"{path} exists; choose another name, or pass overwrite=True")
+
+
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to, with the same suffix, which becomes ``path`` if the block succeeds."""

@@ -6,9 +6,18 @@ A benchmark module has ``rows()``, which yields one ``Row`` for each figure.
 import os
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+# A child inherits its parent's peak memory, so a small process starts it.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Row(NamedTuple):
@@ -37,13 +46,9 @@ def seconds(function, *, budget=0.5, warm=True):
 
 def process_cost(*command):
     """The wall seconds and peak bytes of a whole process."""
-    start = time.perf_counter()
-    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    output = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)])
+    wall, kilobytes = output.split()
+    return float(wall), int(kilobytes) * 1024
 
 
 def duration(value):

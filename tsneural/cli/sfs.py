@@ -76,13 +76,9 @@ def _expected(args: argparse.Namespace, path: Path) -> "Observed":
         raise InputError("say how many genomes to sample from which demes, as in --sample-sizes A=20,B=16")
     if not isinstance(times, dict) or not set(times) <= set(demes):
         raise InputError("name a sampled deme for each sample time, as in --sample-times A=1000")
-    # An ancient axis carries its time in its name, as in moments, so that a fit of the file finds it.
-    axes = [
-        f"{deme}_sampled_{str(times[deme]).replace('.', '_')}" if deme in times else deme for deme in demes
-    ]
-    samples = dict(zip(axes, parse_sizes("--sample-sizes", sizes, demes, len(demes)), strict=True))
+    samples = dict(zip(demes, parse_sizes("--sample-sizes", sizes, demes, len(demes)), strict=True))
     spectrum = tsneural.expected_sfs(
-        path, samples, theta=args.theta, uL=args.uL, engine=args.engine or "solver"
+        path, samples, theta=args.theta, uL=args.uL, sample_times=times, engine=args.engine or "solver"
     )
     return replace(load_observed(spectrum, folded=args.folded), polarisation=f"expected under {path.name}")
 

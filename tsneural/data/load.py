@@ -27,7 +27,7 @@ from tsneural.data.observed import (
 from tsneural.data.spectrum_files import format_spectrum, parse_spectrum_file
 from tsneural.data.tables import listed
 from tsneural.errors import InputError
-from tsneural.files import PathLike, atomic_path
+from tsneural.files import PathLike, atomic_path, refuse_overwrite
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +55,7 @@ def write_sfs(data: Any, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a Spectrum, or the result of ``build_sfs`` with its blocks, in the format of dadi and moments."""
     if os.fspath(path).lower().endswith(".gz"):
         raise InputError(f"dadi and moments cannot read a gzipped spectrum; name {path} without .gz")
-    if os.path.exists(path) and not overwrite:
-        raise InputError(f"{path} exists; choose another name, or pass overwrite=True")
+    refuse_overwrite(path, overwrite)
     lines = format_spectrum(_from_object(data))
     with atomic_path(path) as partial, open(partial, "w", encoding="utf-8", newline="\n") as stream:
         stream.writelines(f"{line}\n" for line in lines)

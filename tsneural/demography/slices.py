@@ -74,3 +74,38 @@ def ancestral_demes(demes: Iterable[int], flows: Sequence[Flow]) -> set[int]:
     while more := {flow.source for flow in flows if flow.dest in reached} - reached:
         reached |= more
     return reached
+
+
+def keep_ancestral(slices: Sequence[Slice]) -> tuple[Slice, ...]:
+    """Leave out all that no sampled lineage can reach, and join the slices that then match."""
+    kept: list[Slice] = []
+    lineages: set[int] = set()
+    for piece in reversed(slices):
+        events = _follow_back(piece.events, lineages)
+        lineages = ancestral_demes(lineages, piece.flows)
+        demes = tuple(deme for deme in piece.demes if deme in lineages)
+        epochs = tuple(
+            epoch for deme, epoch in zip(piece.demes, piece.epochs, strict=True) if deme in lineages
+        )
+        flows = tuple(flow for flow in piece.flows if flow.dest in lineages)
+        if not events and (kept[-1].demes, kept[-1].epochs, kept[-1].flows) == (demes, epochs, flows):
+            kept[-1] = kept[-1]._replace(start=piece.start)
+        else:
+            kept.append(Slice(piece.start, piece.end, demes, epochs, flows, events))
+    return tuple(reversed(kept))
+
+
+def _follow_back(events: Sequence[Event], lineages: set[int]) -> tuple[Event, ...]:
+    """Move ``lineages`` to before the events, and return the events that touch them."""
+    kept: list[Event] = []
+    for event in reversed(events):
+        if isinstance(event, Sample):
+            lineages.add(event.deme)
+        elif event.dest in lineages:
+            if isinstance(event, Birth):
+                lineages.remove(event.dest)
+            lineages.update(event.sources)
+        else:
+            continue
+        kept.append(event)
+    return tuple(reversed(kept))

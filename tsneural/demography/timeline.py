@@ -12,7 +12,16 @@ import numpy as np
 from tsneural.demography.documents import GraphLike, load_graph
 from tsneural.demography.history import Epoch, History
 from tsneural.demography.model import Model, Values
-from tsneural.demography.slices import Birth, Event, Flow, Pulse, Sample, Slice, ancestral_demes
+from tsneural.demography.slices import (
+    Birth,
+    Event,
+    Flow,
+    Pulse,
+    Sample,
+    Slice,
+    ancestral_demes,
+    keep_ancestral,
+)
 from tsneural.errors import InputError, whole_number
 
 MAX_CACHED_CUTS = 256
@@ -39,7 +48,6 @@ class Timeline:
         self.deme_names = [deme.name for deme in self._history.demes]
         if not isinstance(samples, Mapping) or not samples:
             raise InputError("samples must map deme names to numbers of genomes, such as {'A': 20}")
-        self.sample_names = list(samples)
         self.sample_sizes = tuple(
             whole_number(f"the sample size of {name}", n) for name, n in samples.items()
         )
@@ -48,11 +56,17 @@ class Timeline:
         if unknown := set(sample_times or ()) - set(samples):
             raise InputError(f"sample_times names {unknown.pop()}, which is not among the samples")
         numbers = self._history.numbers.copy()
-        self._samples = []
+        self._samples, self.sample_names = [], []
         for name in samples:
             deme, time = self._locate(name, (sample_times or {}).get(name))
-            default = self._history.demes[deme].end_time
-            self._samples.append((deme, default if time is None else numbers.add(time)))
+            if time is None:
+                self._samples.append((deme, self._history.demes[deme].end_time))
+            else:
+                self._samples.append((deme, numbers.add(time / self._history.generation_time)))
+            if time:  # the name carries the time, so that a spectrum can be fitted as it is
+                digits = np.format_float_positional(float(time), trim="0").replace(".", "_")
+                name = f"{self.deme_names[deme]}_sampled_{digits}"
+            self.sample_names.append(name)
         self.offset, self.matrix = numbers.affine(len(self.model.names) if self.model else 0)
         self._is_fixed = ~self.matrix.any(axis=1)
         self._times = np.array(sorted(self._time_indices()))
@@ -96,7 +110,7 @@ class Timeline:
             raise InputError(f"the model has no deme called {deme}; it has {', '.join(self.deme_names)}")
         if time is not None and not (isinstance(time, number_types.Real) and 0 <= time < math.inf):
             raise InputError(f"the sample time of {name} must be a finite number, 0 or more, not {time!r}")
-        return self.deme_names.index(deme), None if time is None else time / self._history.generation_time
+        return self.deme_names.index(deme), time
 
     def _time_indices(self) -> set[int]:
         history = self._history
@@ -111,27 +125,24 @@ class Timeline:
         return bool(self._is_fixed[index] and self.offset[index] == 0)
 
     def _cut(self, numbers: Sequence[float]) -> tuple[Slice, ...]:
-        """Walk back from the latest sample, following the demes that may hold its ancestors."""
         index_of = {numbers[index]: index for index in self._times.tolist()}
         latest = min(numbers[time] for _, time in self._samples)
-        times = sorted(time for time in index_of if time >= latest)
         events_at = self._events(numbers)
-        slices: list[Slice] = []
-        lineages: set[int] = set()
-        for time, earlier in zip(times, [*times[1:], None], strict=True):
-            events = self._follow_back(events_at.get(time, []), lineages)
-            flows = self._flows(numbers, time)
-            lineages = ancestral_demes(lineages, flows)
-            demes = tuple(sorted(lineages))
+        whole, start = [], None
+        for time in sorted((time for time in index_of if time >= latest), reverse=True):
+            demes = tuple(
+                i
+                for i, deme in enumerate(self._history.demes)
+                if numbers[deme.end_time] <= time
+                and (deme.start_time is None or numbers[deme.start_time] > time)
+            )
             epochs = tuple(self._epoch(deme, numbers, time) for deme in demes)
-            used = tuple(flow for flow in flows if flow.dest in lineages)
-            start = None if earlier is None else index_of[earlier]
-            if not events and slices[-1][2:5] == (demes, epochs, used):
-                slices[-1] = slices[-1]._replace(start=start)
-            else:
-                slices.append(Slice(start, index_of[time], demes, epochs, used, events))
-        self._require_common_ancestor(slices[-1])
-        return tuple(reversed(slices))
+            events = tuple(events_at.get(time, ()))
+            whole.append(Slice(start, index_of[time], demes, epochs, self._flows(numbers, time), events))
+            start = index_of[time]
+        slices = keep_ancestral(whole)
+        self._require_common_ancestor(slices[0])
+        return slices
 
     def _events(self, numbers: Sequence[float]) -> dict[float, list[Event]]:
         """At one time births come first, then pulses as listed, then samples."""
@@ -158,23 +169,7 @@ class Timeline:
             events[numbers[time]].append(Sample(axis, i))
         return events
 
-    @staticmethod
-    def _follow_back(events: list[Event], lineages: set[int]) -> tuple[Event, ...]:
-        """Move ``lineages`` to before the events, and return the events that touch them."""
-        kept: list[Event] = []
-        for event in reversed(events):
-            if isinstance(event, Sample):
-                lineages.add(event.deme)
-            elif event.dest in lineages:
-                if isinstance(event, Birth):
-                    lineages.remove(event.dest)
-                lineages.update(event.sources)
-            else:
-                continue
-            kept.append(event)
-        return tuple(reversed(kept))
-
-    def _flows(self, numbers: Sequence[float], time: float) -> list[Flow]:
+    def _flows(self, numbers: Sequence[float], time: float) -> tuple[Flow, ...]:
         """Return the migrations that run just before ``time``."""
         flows: dict[tuple[int, int], Flow] = {}
         for source, dest, rate, start_time, end_time in self._history.migrations:
@@ -189,7 +184,7 @@ class Timeline:
                 if (dest, source) in flows:
                     raise InputError(f"two migrations from {pair[0].name} to {pair[1].name} overlap in time")
                 flows[dest, source] = Flow(dest, source, rate)
-        return list(flows.values())
+        return tuple(flows.values())
 
     def _epoch(self, deme: int, numbers: Sequence[float], time: float) -> Epoch:
         epochs = self._history.demes[deme].epochs

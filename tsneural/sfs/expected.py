@@ -31,4 +31,4 @@ def expected_sfs(
     solver = Solver(graph, samples, sample_times=sample_times)
     if uL is None:
         uL = positive_number("theta", 1.0 if theta is None else theta) / (4 * solver.root_size())
-    return new_spectrum(positive_number("uL", uL) * solver.spectrum(), list(samples))
+    return new_spectrum(positive_number("uL", uL) * solver.spectrum(), solver.timeline.sample_names)

@@ -21,7 +21,7 @@ class PoissonLikelihood:
         if not self.total > 0:
             raise InputError("the spectrum has no variable sites outside its mask")
         self._mirrors = data.values.size - 1 - self.entries  # every axis reversed
-        self._fold_weights = None
+        self.folds, self._fold_weights = data.folded, None
         if data.folded:
             derived = np.sum(np.unravel_index(self.entries, data.values.shape), axis=0)
             self._fold_weights = np.where(2 * derived == sum(data.sample_sizes), 0.5, 1.0)

@@ -116,12 +116,14 @@ class Objective:
         expected = uL * expected
         return Evaluation(values, float(self.likelihood(expected)), expected, slopes, uL)
 
-    def attempt(self, values: np.ndarray, anchor: np.ndarray | None = None) -> Evaluation | None:
-        """Evaluate without slopes, or return None for values that are not allowed or cannot be solved."""
+    def attempt(
+        self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None
+    ) -> Evaluation | None:
+        """Evaluate, or return None for values that are not allowed or cannot be solved."""
         if self.limits.broken(values).any():
             return None
         try:
-            return self.evaluate(values, anchor=anchor)
+            return self.evaluate(values, directions, anchor)
         except InputError:
             return None
 

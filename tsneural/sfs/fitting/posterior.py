@@ -1,0 +1,152 @@
+"""The posterior of a fit, on the solver or on a network that the solver checks."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tsneural.data import Observed
+from tsneural.errors import InputError
+from tsneural.inference import Likelihood, Posterior, svgd
+from tsneural.seeds import resolve_seed
+from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.uncertainty import Uncertainty
+from tsneural.sfs.likelihood import PoissonLikelihood
+from tsneural.sfs.surrogate import Box, Surrogate, lessons
+
+# Entries times parameters times demes, from which the solver's Jacobians cost more than training a network.
+NETWORK_PAYS = 100_000
+NUM_LESSONS, NUM_STEPS = 4000, 2500
+BOX_ERRORS = 6.0  # the network covers this many standard errors either way
+
+
+def spectrum_posterior(
+    objective: Objective,
+    values: np.ndarray,
+    uncertainty: Uncertainty,
+    engine: str | None,
+    options: Mapping[str, Any],
+) -> Posterior:
+    if engine not in (None, "solver", "neural"):
+        raise InputError(f"engine must be 'solver', 'neural' or None, not {engine!r}")
+    if not len(objective.free):
+        raise InputError("every parameter of this fit is fixed, so there is no posterior to draw")
+    options = {**options, "random_seed": resolve_seed(options.get("random_seed"))}
+    workers = lessons.Workers(
+        options.pop("executor", None), options.pop("num_threads", None), options.get("progress", False)
+    )
+    if engine is None:
+        # A posterior that reaches a bound or follows a ridge would leave the network's region.
+        is_compact = not (uncertainty.at_bound.any() or uncertainty.unidentifiable.any())
+        cost = objective.data.values.size * len(objective.free) * objective.data.values.ndim
+        engine = "neural" if is_compact and cost > NETWORK_PAYS else "solver"
+    exact = functools.partial(_values_on_solver, objective)
+    likelihood = Likelihood(functools.partial(_gradients_on_solver, objective), exact)
+    notes = []
+    if engine == "neural":
+        network = _OnNetwork(
+            objective, _train(objective, values, uncertainty, workers, options["random_seed"])
+        )
+        likelihood = Likelihood(network.value_and_gradient, network.value, exact)
+        notes.append("drawn on a network, and checked by the solver")
+    if uncertainty.variability is None:
+        notes.append("assumes unlinked sites; fit with blocks or bootstraps to allow for linkage")
+    else:
+        from_logs = np.eye(len(values))[:, objective.free] / values[objective.free]
+        matrices = [from_logs @ m @ from_logs.T for m in (uncertainty.sensitivity, uncertainty.variability)]
+        likelihood = dataclasses.replace(likelihood, linkage=lambda _: (matrices[0], matrices[1]))
+    held = {name: float(values[i]) for i, name in enumerate(objective.names) if i not in objective.free}
+    options["fixed"] = held | dict(options.get("fixed") or {})
+    inside = values.copy()  # a prior on the open interval has no density on a bound itself
+    inside[objective.free] = np.clip(values, objective.lower * (1 + 1e-6), objective.upper * (1 - 1e-6))[
+        objective.free
+    ]
+    return svgd(
+        likelihood,
+        inside,
+        model=objective.model,
+        names=objective.names,
+        lower=objective.lower,
+        upper=objective.upper,
+        notes=notes,
+        **options,
+    )
+
+
+def _values_on_solver(objective: Objective, points: np.ndarray) -> np.ndarray:
+    return np.array([point.log_likelihood if point else -np.inf for point in map(objective.attempt, points)])
+
+
+def _gradients_on_solver(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
+    directions = np.eye(points.shape[1])[objective.free]
+    for i, row in enumerate(points):
+        if point := objective.attempt(row, directions=directions):
+            values[i], gradients[i, objective.free] = point.log_likelihood, objective.gradient(point)
+    return values, gradients
+
+
+class _OnNetwork:
+    """The log-likelihood from a surrogate of the expected counts, and from the solver outside its box."""
+
+    def __init__(self, objective: Objective, surrogate: Surrogate) -> None:
+        self._objective, self._surrogate = objective, surrogate
+
+    def _expected(self, points: np.ndarray) -> np.ndarray:
+        expected = np.exp(
+            self._surrogate.log_spectra(self._surrogate.outputs(self._surrogate.offsets(points)))
+        )
+        if self._objective.uL is None:
+            expected *= self._objective.likelihood.total / expected.sum(axis=1, keepdims=True)
+        return expected
+
+    def _covers(self, points: np.ndarray) -> np.ndarray:
+        return self._surrogate.box.contains(points) & ~self._objective.limits.broken(points).any(axis=1)
+
+    def value(self, points: np.ndarray) -> np.ndarray:
+        values, covered = np.empty(len(points)), self._covers(points)
+        values[~covered] = _values_on_solver(self._objective, points[~covered])
+        for rows in np.array_split(np.flatnonzero(covered), len(points) // 64 + 1):
+            values[rows] = self._objective.likelihood(self._expected(points[rows]))
+        return values
+
+    def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients, covered = np.empty(len(points)), np.empty(points.shape), self._covers(points)
+        values[~covered], gradients[~covered] = _gradients_on_solver(self._objective, points[~covered])
+        likelihood, expected = self._objective.likelihood, self._expected(points[covered])
+        values[covered] = likelihood(expected)
+        gradients[covered] = self._surrogate.slopes(points[covered], likelihood.counts - expected)
+        return values, gradients
+
+
+def _expected_counts(objective: Objective, values: np.ndarray) -> np.ndarray:
+    return objective.evaluate(values).expected
+
+
+def _train(
+    objective: Objective,
+    values: np.ndarray,
+    uncertainty: Uncertainty,
+    workers: lessons.Workers,
+    random_seed: int,
+) -> Surrogate:
+    from tsneural.sfs.surrogate.building import Settings, build_surrogate
+
+    free, lower, upper = objective.free, values.copy(), values.copy()
+    reach = np.exp(np.minimum(BOX_ERRORS * np.nan_to_num(uncertainty.relative_errors, nan=1), 4))
+    lower[free] = np.maximum(values[free] / reach, objective.lower[free])
+    upper[free] = np.minimum(values[free] * reach, objective.upper[free])
+    box = Box(lower, upper)
+    to_logs = np.eye(len(values))[:, free] * np.hypot(values, box.knee)[free] / values[free]
+    information = to_logs @ uncertainty.sensitivity @ to_logs.T / uncertainty.inflation
+    counts = objective.likelihood.counts
+    nothing_masked = np.zeros(len(counts), bool)
+    return build_surrogate(
+        lessons.Teacher(functools.partial(_expected_counts, objective), box, nothing_masked),
+        Settings(NUM_LESSONS, NUM_STEPS, num_starts=0, tolerance=0.0, random_seed=random_seed),
+        workers,
+        likelihood=PoissonLikelihood(Observed(counts, nothing_masked)),
+        focus=lessons.Focus(box.coordinates(values), information, radii=(3.0, 10.0), temperatures=(0.3, 6.0)),
+    )

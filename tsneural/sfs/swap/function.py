@@ -1,0 +1,128 @@
+"""The function that the hosts call."""
+
+import dataclasses
+import hashlib
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsneural.errors import InputError
+from tsneural.files import PathLike, refuse_overwrite
+from tsneural.nn import Weights, save_weights
+from tsneural.sfs.spectra import new_spectrum
+from tsneural.sfs.surrogate import Surrogate
+from tsneural.sfs.swap.teachers import Teacher
+
+
+class Probe(NamedTuple):
+    """One of the teacher's spectra: a template for the network's, and a fingerprint of the model."""
+
+    values: np.ndarray
+    spectrum: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SwappedFunction:
+    """A model function for moments and dadi alike: ``f(params, ns)``, with or without ``pts``.
+
+    ``engine`` is "solver", "neural" or, if a network missed its tolerance, the teacher that runs in its
+    place: "solver" or "original". ``reason`` says why, and ``error`` holds a network's held-out errors.
+    """
+
+    _teacher: Teacher
+    _ns: tuple[int, ...]
+    _probe: Probe
+    _surrogate: Surrogate | None
+    reason: str
+
+    def __post_init__(self) -> None:
+        # dadi caches spectra for good under a function's hash, so that must follow the content.
+        digest = hashlib.sha256(repr((self._teacher.name, self._ns)).encode() + self._teacher.identity())
+        digest.update(self._probe.spectrum.compressed().tobytes())
+        digest.update(self._surrogate.weights.checksum.encode() if self._surrogate else b"")
+        names = {"__name__": self._teacher.name, "__param_names__": self._teacher.param_names}
+        vars(self).update(names, _digest=digest.digest(), _last=[(None, None)])
+
+    @property
+    def engine(self) -> str:
+        if self._surrogate and self._surrogate.info["error"]["usable"]:
+            return "neural"
+        return "solver" if self._teacher.is_solver else "original"
+
+    @property
+    def error(self) -> dict[str, dict[str, float]]:
+        errors = self._surrogate.info["error"] if self._surrogate else {}
+        return {where: dict(quantiles) for where, quantiles in errors.items() if where != "usable"}
+
+    def __call__(self, params: Any, ns: Any = None, *args: Any, pts: Any = None, **options: Any) -> Any:
+        if ns is None:  # moments' snm takes the sample sizes alone
+            params, ns = ((), params) if not len(self._probe.values) else (params, self._ns)
+        if pts is None and len(args) > len(self._teacher.func_args) and _is_grid(args[-1]):
+            args, pts = args[:-1], args[-1]
+        values = np.array(params if len(self._probe.values) else (), dtype=float)
+        if values.shape != self._probe.values.shape:
+            raise InputError(
+                f"{self._teacher.name} takes {len(self._probe.values)} parameters, not {values.size}"
+            )
+        ns = tuple(ns.tolist() if isinstance(ns, np.ndarray) else ns)
+        is_one_grid = isinstance(pts, numbers.Integral)
+        if not self._teacher.is_usual(args, options):
+            spectrum = self._teacher.for_host(values, ns, *args, **options)
+        elif is_one_grid:  # dadi's extrapolation asks once for each grid
+            key, (last_key, last) = (values.tobytes(), ns), vars(self)["_last"][0]
+            spectrum = last if key == last_key else self._spectrum(values, ns)
+            vars(self)["_last"][0] = key, spectrum
+            spectrum = _like(spectrum, spectrum.data.copy())
+        else:
+            spectrum = self._spectrum(values, ns)
+        spectrum.extrap_x = 1 / pts if is_one_grid else None
+        return spectrum
+
+    def _spectrum(self, values: np.ndarray, ns: tuple[int, ...]) -> Any:
+        entries, weight = (
+            self._surrogate.predict(values) if self._surrogate and ns == self._ns else (None, 0.0)
+        )
+        if entries is None:
+            return self._teacher.for_host(values, ns)
+        template = self._probe.spectrum
+        if weight < 1:
+            exact = self._teacher.for_host(values, ns).data[~template.mask]
+            entries = entries**weight * exact ** (1 - weight)
+        whole = np.zeros(template.size)
+        if len(entries) == len(whole) - 2 and not template.folded:
+            whole[1:-1], whole[0], whole[-1] = entries, entries[0], entries[-1]
+        else:
+            whole[~template.mask.ravel()] = entries
+        return _like(template, whole.reshape(template.shape))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the network. ``load_swap_in`` reads it, given the model again, since files hold no code."""
+        if self._surrogate is None:
+            raise InputError(
+                "this function runs on the solver and has no network to save; call swap_in again"
+            )
+        refuse_overwrite(path, overwrite)
+        weights = self._surrogate.weights
+        probe = {"probe_values": self._probe.values, "probe_spectrum": self._probe.spectrum.compressed()}
+        info = weights.info | {"domain": {"ns": list(self._ns), **self._teacher.describe()}}
+        save_weights(path, Weights(weights.kind, weights.arrays | probe, info))
+
+    def __hash__(self) -> int:
+        return int.from_bytes(vars(self)["_digest"][:7])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SwappedFunction) and vars(self)["_digest"] == vars(other)["_digest"]
+
+    def __repr__(self) -> str:
+        return f"<{self._teacher.name}, swapped in: {self.reason}>"
+
+
+def _is_grid(argument: Any) -> bool:
+    return argument is None or np.asarray(argument).dtype.kind in "iu"
+
+
+def _like(template: Any, values: np.ndarray) -> Any:
+    spectrum = new_spectrum(values, template.pop_ids, type(template))
+    spectrum._mask, spectrum.folded = template.mask.copy(), template.folded
+    return spectrum

@@ -1,0 +1,110 @@
+"""Cuts sizes and migration rates that are any functions of time into spans that the solver knows."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_PROBES = np.linspace(0, 1, 129)  # closer than the hosts' own time steps usually are
+EXACT = 1e-10
+TOLERANCE = 3e-4  # in log size, and in migration as a share of its highest rate
+MAX_RATE_CHANGE = 0.02  # within a span, as a share of the highest rate
+MAX_HALVINGS = 18
+MAX_POINTS = 4000
+
+Curve = Callable[[Any], Sequence[Any]]  # from a time to every size, then every rate
+
+
+class Span(NamedTuple):
+    duration: float
+    start_sizes: Sequence[float]
+    end_sizes: Sequence[float]
+    linear: Sequence[bool]
+    rates: Sequence[float]
+
+
+def tabulate(curve: Curve, times: np.ndarray) -> np.ndarray:
+    """Return a row for each of the curve's values, in one call if the curve takes arrays."""
+    middle = len(times) // 3
+    single = np.array(curve(float(times[middle])), dtype=float)
+    table = np.empty((len(single), len(times)))
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        for row, values in zip(table, curve(times.copy()), strict=True):
+            row[:] = values
+        if (abs(table[:, middle] - single) <= EXACT * abs(single)).all():
+            return table
+    return np.array([curve(time) for time in times.tolist()], dtype=float).T
+
+
+def spans(curve: Curve, num_demes: int, start: float, end: float) -> Iterator[Span]:
+    """Yield one span if the sizes are exponential or linear and the rates constant, else as many as needed."""
+    times = start + (end - start) * _PROBES
+    table = tabulate(curve, times)
+    sizes, rates = table[:num_demes], table[num_demes:]
+    if not (sizes.min() > 0 and np.isfinite(table).all()):
+        raise ValueError("sizes must be positive and finite")
+    is_exponential = _is_straight(np.log(sizes), 1.0)
+    is_simple = is_exponential.all() or (is_exponential | _is_straight(sizes, sizes.max(axis=1))).all()
+    if is_simple and (rates == rates[:, :1]).all():
+        first, last = table[:, 0].tolist(), sizes[:, -1].tolist()
+        yield Span(end - start, first[:num_demes], last, (~is_exponential).tolist(), first[num_demes:])
+        return
+    highest = np.maximum(rates.max(axis=1, keepdims=True), 1e-300)
+
+    def straighten(table: np.ndarray) -> np.ndarray:
+        return np.vstack([np.log(table[:num_demes]), table[num_demes:] / highest])
+
+    times, points = _refine(lambda times: straighten(tabulate(curve, times)), times, straighten(table))
+    for left, right in _corners(times, points):
+        change = points[:, right] - points[:, left]
+        duration = times[right] - times[left]
+        is_jump = duration < (end - start) * 2.0**-MAX_HALVINGS
+        parts = 1 if is_jump else int(np.abs(change[num_demes:]).max(initial=0) / MAX_RATE_CHANGE) + 1
+        for part in range(parts):
+            before, middle, after = (points[:, left] + change * (part + at) / parts for at in (0, 0.5, 1))
+            first, last = np.exp(before[:num_demes]).tolist(), np.exp(after[:num_demes]).tolist()
+            mean_rates = (middle[num_demes:] * highest[:, 0]).tolist()
+            yield Span(duration / parts, first, last, [False] * num_demes, mean_rates)
+
+
+def _is_straight(rows: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    return abs(rows - rows[:, :1] - (rows[:, -1:] - rows[:, :1]) * _PROBES).max(axis=1) <= EXACT * scale
+
+
+def _refine(
+    measure: Callable[[np.ndarray], np.ndarray], times: np.ndarray, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Halve the intervals whose midpoints lie off their chords; this also closes in on jumps."""
+    unsure = np.arange(len(times) - 1)
+    for _ in range(MAX_HALVINGS):
+        if not len(unsure):
+            break
+        middles = (times[unsure] + times[unsure + 1]) / 2
+        found = measure(middles)
+        is_off = abs(found - (points[:, unsure] + points[:, unsure + 1]) / 2).max(axis=0) > TOLERANCE
+        places = unsure[is_off] + 1
+        times, points = (
+            np.insert(times, places, middles[is_off]),
+            np.insert(points, places, found[:, is_off], axis=1),
+        )
+        if len(times) > MAX_POINTS or not np.isfinite(found).all():
+            raise ValueError("sizes or rates change too wildly to follow")
+        added = places + np.arange(len(places))
+        unsure = np.sort(np.concatenate([added - 1, added]))
+    return times, points
+
+
+def _corners(times: np.ndarray, points: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yield, in order, the ends of chords that pass within the tolerance of all points between them."""
+    waiting = [(0, len(times) - 1)]
+    while waiting:
+        left, right = waiting.pop()
+        shares = (times[left : right + 1] - times[left]) / (times[right] - times[left])
+        chord = points[:, [left]] + (points[:, [right]] - points[:, [left]]) * shares
+        gaps = abs(points[:, left : right + 1] - chord).max(axis=0)
+        if gaps.max() <= TOLERANCE:
+            yield left, right
+        else:
+            worst = left + int(gaps.argmax())
+            waiting += [(worst, right), (left, worst)]
