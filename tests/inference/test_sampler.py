@@ -84,6 +84,12 @@ def test_a_wild_learning_rate_is_clipped_reported_and_repaired():
     assert posterior.sd == pytest.approx([1, 1], rel=0.06)
 
 
+def test_particles_that_are_a_little_off_are_reweighted():
+    posterior = svgd(gamma(3), [1], lower=0, prior=FLAT, learning_rate=0, random_seed=1)
+    assert posterior.check.reweighted and not posterior.check.repair_steps
+    assert [*posterior.mean, *posterior.sd] == pytest.approx([3, 3**0.5], rel=0.02)
+
+
 def test_a_curved_ridge_is_reported_as_a_failure(caplog):
     posterior = svgd(banana(20), [1, 1], prior=FLAT, random_seed=1)
     assert not posterior.converged and not posterior.as_dict()["converged"]

@@ -10,7 +10,7 @@ from tsneural.inference.stein import standard_cloud
 from tsneural.inference.target import Target
 
 WIDE_SHARE, WIDE_SCALE = 1 / 8, 2.0  # part of the proposal is wider, to find tails that the particles miss
-MIN_EFFICIENCY = 0.4
+MIN_EFFICIENCY, SOUND_EFFICIENCY = 0.4, 0.55
 MAX_SD_ERROR = 0.1
 MAX_MEAN_ERROR = 0.2  # in SDs
 MIN_AGREEMENT = 0.98  # efficiency of reweighting an approximation: a shift of 0.14 SD gives this
@@ -25,13 +25,15 @@ class Check:
     """How the particles compared with importance sampling, and what a repair achieved.
 
     ``efficiency`` is the effective share of the importance draws. ``sd_error`` is the worst relative
-    gap between the SDs, and ``mean_error`` that between the means, in SDs. ``r_hat`` is of the
-    repair's Markov chains. ``agreement`` is the efficiency of reweighting to the exact likelihood.
+    gap between the SDs, and ``mean_error`` that between the means, in SDs. If ``reweighted``, these
+    are of a second check, of the first one's draws. ``r_hat`` is of the repair's Markov chains.
+    ``agreement`` is the efficiency of reweighting to the exact likelihood.
     """
 
     efficiency: float
     sd_error: float
     mean_error: float
+    reweighted: bool = False
     repair_steps: int = 0
     r_hat: float | None = None
     agreement: float | None = None
@@ -72,25 +74,14 @@ def checked_draws(
     target: Target, mode: Mode, particles: np.ndarray, num_draws: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, Check]:
     """Return equally weighted draws: from importance sampling if it bears the particles out, else MALA."""
-    proposal, size, num_wide = (
-        _Proposal.around(particles, mode),
-        len(mode.position),
-        int(num_draws * WIDE_SHARE),
-    )
-    clouds = standard_cloud(rng, num_draws - num_wide, size), WIDE_SCALE * standard_cloud(rng, num_wide, size)
-    draws = proposal.centre + np.vstack(clouds) @ proposal.axes
-    draws = draws[draws[:, 0].argsort()]  # resampling in order adds less noise
-    weights, efficiency = _normalised(target.value(draws) - proposal.log_density(draws))
-    mean = weights @ draws
-    sd = np.maximum(np.sqrt(weights @ (draws - mean) ** 2), 1e-100)
-    check = Check(
-        efficiency,
-        sd_error=float(np.abs(particles.std(axis=0) / sd - 1).max()),
-        mean_error=float(np.abs((particles.mean(axis=0) - mean) / sd).max()),
-    )
+    draws, check = _importance_draws(target, mode, particles, num_draws, rng)
+    if not check.passed and check.efficiency > SOUND_EFFICIENCY:
+        # Weights this even may have mended the particles already, which the same check can tell.
+        draws, check = _importance_draws(target, mode, draws, num_draws, rng)
+        check = dataclasses.replace(check, reweighted=True)
     if check.passed:
-        chosen = np.cumsum(weights).searchsorted((np.arange(num_draws) + rng.random()) / num_draws)
-        return rng.permutation(draws[np.minimum(chosen, num_draws - 1)]), check
+        return draws, check
+    size = len(mode.position)
     chains, steps = np.resize(particles, (max(NUM_CHAINS, 2 * size), size)), 0
     for num_steps in REPAIR_STEPS:
         path = _langevin(target, mode, chains, num_steps, rng)
@@ -100,6 +91,25 @@ def checked_draws(
             break
     pooled = path.reshape(-1, size)
     return pooled[np.resize(rng.permutation(len(pooled)), num_draws)], check
+
+
+def _importance_draws(
+    target: Target, mode: Mode, cloud: np.ndarray, num_draws: int, rng: np.random.Generator
+) -> tuple[np.ndarray, Check]:
+    proposal, size, num_wide = _Proposal.around(cloud, mode), len(mode.position), int(num_draws * WIDE_SHARE)
+    narrow, wide = standard_cloud(rng, num_draws - num_wide, size), standard_cloud(rng, num_wide, size)
+    draws = proposal.centre + np.vstack([narrow, WIDE_SCALE * wide]) @ proposal.axes
+    draws = draws[draws[:, 0].argsort()]  # resampling in order adds less noise
+    weights, efficiency = _normalised(target.value(draws) - proposal.log_density(draws))
+    mean = weights @ draws
+    sd = np.maximum(np.sqrt(weights @ (draws - mean) ** 2), 1e-100)
+    check = Check(
+        efficiency,
+        sd_error=float(np.abs(cloud.std(axis=0) / sd - 1).max()),
+        mean_error=float(np.abs((cloud.mean(axis=0) - mean) / sd).max()),
+    )
+    chosen = np.cumsum(weights).searchsorted((np.arange(num_draws) + rng.random()) / num_draws)
+    return rng.permutation(draws[np.minimum(chosen, num_draws - 1)]), check
 
 
 def agreement(target: Target, draws: np.ndarray) -> float:

@@ -140,6 +140,8 @@ class Posterior:
             return [f"NOT CONVERGED: {failure}." for failure in self.failures]
         check = self.check
         verdict = [f"Converged: importance sampling agrees (efficiency {check.efficiency:.2f})."]
+        if check.reweighted:
+            verdict = [f"Converged after a repair by importance weights (efficiency {check.efficiency:.2f})."]
         if check.repair_steps:
             verdict = [f"Converged after a repair by {check.repair_steps} MALA steps."]
         if check.agreement is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from tsneural.phasetype.binning import bin_matrix, tally
 from tsneural.phasetype.pair_times import CENTRES, EDGES
 
-KNOT_STRIDE = 12  # cells of the grid: knots are 30% apart
+KNOT_STRIDE = 16  # cells of the grid: two knots to a doubling
 BANDWIDTH = 0.25  # in log time
 MIN_NEIGHBOURS = 0.02  # share of the simulated pairs that inform each true time
 BALANCING_ROUNDS = 200
@@ -33,7 +33,7 @@ def measure_blur(
     The paired times give its shape, smoothly. It is then balanced so that it takes the whole true
     histogram exactly to the inferred one: at the simulated parameters no bias is left.
     """
-    low, high = EDGES.searchsorted([observed_knots[1] / 8, 4 * observed_knots[-1]])
+    low, high = EDGES.searchsorted([observed_knots[1] / 4, 2 * observed_knots[-1]])
     knots = np.append(0, EDGES[max(low, 1) : min(high + KNOT_STRIDE, len(EDGES) - 1) : KNOT_STRIDE])
     true, inferred = true @ bin_matrix(knots, CENTRES), inferred @ bin_matrix(observed_knots, CENTRES)
     true *= (inferred.sum(axis=1) / true.sum(axis=1))[:, None]  # a method may leave holes without trees

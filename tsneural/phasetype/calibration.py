@@ -12,7 +12,7 @@ import numpy as np
 import tskit
 
 from tsneural.errors import InputError, positive_number
-from tsneural.phasetype.pair_times import Group, pair_classes, tabulate
+from tsneural.phasetype.pair_times import Group, covered_span, mean_time, pair_classes, tabulate
 from tsneural.phasetype.sources import provenances
 
 BLOCKS_PER_SIMULATION = 4
@@ -69,11 +69,17 @@ class Calibration:
                 "the tree sequence was inferred with other weights than those at hand, so its bias cannot be "
                 "measured; pass it to infer_arg again, or give Calibration.of_mainspring(ts, weights=...)"
             )
-        means = np.average([(r.mutation_rate, r.recombination_rate, r.polarised) for r in records], 0, shares)
-        infer = functools.partial(_run_mainspring, weights, *means.tolist())
-        return cls(
-            infer, means[0], means[1], length, f"Mainspring ({checksum[:8]}, {means[2]:.0%} polarised)"
-        )
+        rates = []
+        for record, ts in zip(records, trees, strict=True):
+            # Trees bridge short masked stretches, which thins the mutations but not the recombination.
+            is_open = (ts.sequence_length - np.diff(record.masked).sum()) / covered_span(ts)
+            rates.append(
+                (record.mutation_rate * min(is_open, 1), record.recombination_rate, record.polarised)
+            )
+        mutation, recombination, polarised = np.average(rates, axis=0, weights=shares).tolist()
+        infer = functools.partial(_run_mainspring, weights, mutation, recombination, polarised)
+        name = f"Mainspring (weights {checksum[:8]}, {polarised:.0%} of sites polarised)"
+        return cls(infer, mutation, recombination, length, name)
 
 
 def _run_mainspring(
@@ -107,18 +113,23 @@ def dated_by(ts: tskit.TreeSequence) -> str | None:
 
 
 class Trial(NamedTuple):
-    """One simulation, to be inferred and compared with its truth."""
+    """One simulation, to be inferred and compared with its truth. ``mean_time`` is the data's."""
 
     calibration: Calibration
     graph: demes.Graph
     groups: list[Group]
     ploidy: int
     length: int
+    mean_time: float
     random_seed: int
 
 
 def run_trial(trial: Trial) -> dict[str, np.ndarray]:
-    """Return the tables of true and inferred times, and both times of some pairs of each class."""
+    """Return the tables of true and inferred times, and both times of some pairs of each class.
+
+    Methods shrink times towards what is typical of their input, so all times are rescaled until the
+    inferred mean is the data's. What is measured then depends little on the simulated parameters.
+    """
     import msprime
 
     calibration, groups = trial.calibration, trial.groups
@@ -140,11 +151,11 @@ def run_trial(trial: Trial) -> dict[str, np.ndarray]:
     # The truth is compared where there are inferred trees, block for block.
     span = [inferred.edges_left.min(), min(inferred.edges_right.max(), trial.length)]
     blocks = np.linspace(*span, BLOCKS_PER_SIMULATION + 1)
-    pairs = _paired_times(truth, inferred, groups, np.random.default_rng(seeds[2]))
+    scale = trial.mean_time / mean_time(tabulate(inferred, nodes, groups, blocks), groups)
     return {
-        "true": tabulate(truth, true_nodes, groups, blocks),
-        "inferred": tabulate(inferred, nodes, groups, blocks),
-        "pairs": pairs,
+        "true": tabulate(truth, true_nodes, groups, blocks, scale),
+        "inferred": tabulate(inferred, nodes, groups, blocks, scale),
+        "pairs": scale * _paired_times(truth, inferred, groups, np.random.default_rng(seeds[2])),
     }
 
 

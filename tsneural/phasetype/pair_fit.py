@@ -13,7 +13,7 @@ from tsneural.phasetype.binning import Bins, Histogram, bin_matrix
 from tsneural.phasetype.blur import Blur
 from tsneural.phasetype.haplotypes import long_range_variability
 from tsneural.phasetype.histogram_fit import HistogramFit
-from tsneural.phasetype.pair_times import CENTRES, Group, num_pairs, pair_classes, quantile_knots
+from tsneural.phasetype.pair_times import CENTRES, Group, mean_time, num_pairs, pair_classes, quantile_knots
 from tsneural.phasetype.process import Process
 from tsneural.phasetype.tree_data import TreeData
 
@@ -37,7 +37,7 @@ class PairFit:
         tables = data.table.swapaxes(0, 1) * self._weights[:, None, None]
         self.knots = [quantile_knots(table.sum(axis=0)) for table in tables]
         self._counts = [table @ bin_matrix(k, CENTRES) for table, k in zip(tables, self.knots, strict=True)]
-        self._mean_time = np.average(CENTRES, weights=tables.sum(axis=(0, 1)))
+        self.mean_time = mean_time(data.table, data.groups)
 
     def fit(self, blurs: list[Blur] | None) -> HistogramFit:
         histograms = []
@@ -45,7 +45,7 @@ class PairFit:
             bins = Bins(process, knots) if blurs is None else Bins(process, blurs[i].knots, blurs[i].matrix)
             # A recent ancestor covers a long span, so the same span there holds fewer independent events.
             times = np.maximum(knots, knots[1] / 2)
-            emphasis = np.sqrt(times / (times + self._mean_time))
+            emphasis = np.sqrt(times / (times + self.mean_time))
             histograms.append(Histogram(self._labels[i], knots, self._counts[i].sum(axis=0), bins, emphasis))
         return HistogramFit(self.model, histograms, functools.partial(self._variability, blurs))
 

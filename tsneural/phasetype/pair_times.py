@@ -47,14 +47,25 @@ def recombination_length(ts: tskit.TreeSequence) -> float:
 
 
 def tabulate(
-    ts: tskit.TreeSequence, nodes: list[np.ndarray], groups: list[Group], bounds: np.ndarray
+    ts: tskit.TreeSequence, nodes: list[np.ndarray], groups: list[Group], bounds: np.ndarray, scale: float = 1
 ) -> np.ndarray:
-    """Return the span over which a pair coalesces in each cell of time, for each block and class of pairs."""
+    """Return the span over which a pair coalesces in each cell of time, for each block and class of pairs.
+
+    Times are first multiplied by ``scale``.
+    """
     classes, windows = pair_classes(groups), np.union1d(bounds, [0, ts.sequence_length])
     sets = [np.sort(members).astype(np.int32) for members in nodes]
-    table = ts.pair_coalescence_counts(sets, classes, windows, time_windows=EDGES, span_normalise=False)
+    table = ts.pair_coalescence_counts(
+        sets, classes, windows, time_windows=EDGES / scale, span_normalise=False
+    )
     table = np.maximum(table[windows.searchsorted(bounds[:-1])], 0)
     return table / np.array([num_pairs(groups, *pair) for pair in classes])[:, None]
+
+
+def mean_time(table: np.ndarray, groups: list[Group]) -> float:
+    """Return the mean coalescence time of all the pairs in a table."""
+    pairs = [num_pairs(groups, *pair) for pair in pair_classes(groups)]
+    return float(np.average(CENTRES, weights=pairs @ table.sum(axis=0)))
 
 
 def quantile_knots(histogram: np.ndarray) -> np.ndarray:

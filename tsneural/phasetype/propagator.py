@@ -10,7 +10,7 @@ import math
 import numba
 import numpy as np
 
-TOLERANCE = 1e-15
+TOLERANCE = 1e-13
 MAX_JUMPS = 64.0  # expected in one series, whose terms grow to exp(this)
 MAX_TERMS = 800  # by which they have underflowed
 MAX_STIFFNESS = 1e11  # expected jumps in a step; rounding errors grow in proportion
@@ -33,20 +33,20 @@ def _series(
 ) -> int:
     """Advance ``vector`` by ``share`` of the step. Return the number of terms, kept in turn in ``terms``."""
     size, order, is_done = len(vector), 0, False
+    old, new = 1, 0  # rows are indexed, not sliced: a slice costs more than a small chain's whole term
     for i in range(size):
         terms[0, i] = vector[i]
     while not is_done and order < MAX_TERMS:
-        old, new = terms[order % len(terms)], terms[(order + 1) % len(terms)]
-        order += 1
+        order, old, new = order + 1, new, new + 1 if new + 1 < len(terms) else 0
         for i in range(size):
-            new[i] = old[i] * (jumps - leaves[i])
+            terms[new, i] = terms[old, i] * (jumps - leaves[i])
         for edge in range(len(weights)):
-            new[targets[edge]] += old[sources[edge]] * weights[edge]
+            terms[new, targets[edge]] += terms[old, sources[edge]] * weights[edge]
         is_done, factor = True, share / order
         for i in range(size):
-            new[i] *= factor
-            vector[i] += new[i]
-            is_done &= new[i] <= TOLERANCE * vector[i]
+            terms[new, i] *= factor
+            vector[i] += terms[new, i]
+            is_done &= terms[new, i] <= TOLERANCE * vector[i]
     decay = math.exp(-jumps * share)
     for i in range(size):
         vector[i] *= decay
@@ -73,13 +73,13 @@ def _series_slopes(
     for i in range(size):
         direct[i] = slopes[i] = slopes[i] * decay
     for order in range(_series(vector, sources, targets, weights, leaves, jumps, share, terms), 0, -1):
-        old, factor = terms[order - 1], share / order
+        factor = share / order
         for i in range(size):
             later[i] = slopes[i] * factor
-            leave_slopes[i] -= old[i] * later[i]
+            leave_slopes[i] -= terms[order - 1, i] * later[i]
             slopes[i] = direct[i] + later[i] * (jumps - leaves[i])
         for edge in range(len(weights)):
-            weight_slopes[edge] += old[sources[edge]] * later[targets[edge]]
+            weight_slopes[edge] += terms[order - 1, sources[edge]] * later[targets[edge]]
             slopes[sources[edge]] += weights[edge] * later[targets[edge]]
 
 

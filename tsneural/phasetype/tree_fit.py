@@ -121,7 +121,9 @@ def _calibrate(
     for share in ROUND_SHARES:
         values = pairs.fit(blurs).estimate(**options)
         graph, seeds = pairs.model.graph(values), rng.integers(2**62, size=math.ceil(share * num_trials))
-        trials = [Trial(method, graph, groups, pairs.ploidy, length, each) for each in seeds.tolist()]
+        trials = [
+            Trial(method, graph, groups, pairs.ploidy, length, pairs.mean_time, s) for s in seeds.tolist()
+        ]
         saved = checkpoint and checkpoint.part((values.tolist(), seeds.tolist()))
         description = f"simulations, round {len(rounds) + 1} of {len(ROUND_SHARES)}"
         rounds.append(map_tasks(run_trial, trials, checkpoint=saved, description=description, **parallel))
