@@ -3,10 +3,13 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import demes
 import numpy as np
+
+from tsneural.demography.slices import Birth, Pulse, Slice
 
 ROOT_SIZE = 10_000.0
 
@@ -71,3 +74,33 @@ def _sizes(rng: np.random.Generator, ranges: Ranges) -> dict[str, Any]:
         sizes["end_size"] = ROOT_SIZE * log_uniform(rng, ranges.size)
         sizes["size_function"] = "linear" if rng.random() < ranges.linear_chance else "exponential"
     return sizes
+
+
+def redraw(
+    rng: np.random.Generator, slices: Sequence[Slice], numbers: np.ndarray, *, count: int, ranges: Ranges
+) -> np.ndarray:
+    """Return ``count`` rows of fresh numbers for the slices of a ``random_graph``.
+
+    This is far quicker than drawing as many graphs.
+    """
+
+    def draw(limits: tuple[float, float]) -> np.ndarray:
+        return np.exp(rng.uniform(*np.log(limits), count))
+
+    rows = np.tile(numbers, (count, 1))
+    for piece in reversed(slices):
+        for event in piece.events:
+            if isinstance(event, Pulse):
+                rows[:, event.proportions[0]] = rng.uniform(size=count) ** rng.choice([1, 3], count)
+            elif isinstance(event, Birth) and len(event.sources) == 2:
+                share = rng.uniform(0.01, 0.99, count)
+                rows[:, event.proportions] = np.column_stack([share, 1 - share])
+        if piece.start is None:
+            break
+        rows[:, piece.start] = rows[:, piece.end] + 2 * ROOT_SIZE * draw(ranges.duration)
+        for epoch in piece.epochs:
+            rows[:, epoch.start_size] = ROOT_SIZE * draw(ranges.size)
+            rows[:, epoch.end_size] = ROOT_SIZE * draw(ranges.size)
+        for flow in piece.flows:
+            rows[:, flow.rate] = draw(ranges.migration) / (2 * ROOT_SIZE)
+    return rows

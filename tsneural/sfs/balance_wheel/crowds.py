@@ -1,0 +1,61 @@
+"""Mean-field messages of the graph network: the branch length above crowds of lineages.
+
+Many lineages merge almost deterministically, at u' = -u (u + 1) / 2N for u lineages beyond the last.
+That tells of the recent past, and so of rare variants, which a few lineages cannot.
+"""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from tsneural.sfs.balance_wheel.stages import Histories, Stage
+
+CROWDS = (0.0, 2.0, 8.0, 32.0)
+STEPS = 12
+SQUARINGS = 8
+
+
+def branch_lengths(histories: Histories) -> Tensor:
+    """Return [batch, crowd on axis 0, crowd on axis 1, ...] for every mix of ``CROWDS``."""
+    num_axes = len((histories.stages[-1] if histories.stages else histories).descent)
+    mixes = torch.tensor(list(itertools.product(CROWDS, repeat=num_axes)), device=histories.descent.device)
+    lineages = mixes.T[:, :, None].float()
+    length = lineages.new_zeros(len(mixes), len(histories.root_size))
+    for stage in reversed(histories.stages):
+        lineages = _move(lineages, stage.descent.float())
+        age = _mesh(stage)
+        half_drift = stage.drift(age)[:, :, None] / 2
+        time = stage.duration * age.diff(dim=0)
+        sizes, merged = (time[:, None, None] / half_drift).float(), -torch.expm1(-half_drift).float()
+        padded = torch.nn.functional.pad(time, (0, 0, 1, 1))
+        first, *moves = _migration_chances(stage, (padded[1:] + padded[:-1]) / 2)
+        lineages = _move(lineages, first)
+        for size, share, chances in zip(sizes, merged, moves, strict=True):
+            lost = lineages * share
+            length = length + (size * lost.log1p()).sum(0)
+            lineages = _move((lineages - lost) / (1 + lost), chances) + 1e-20  # subnormals are slow
+    length = length + 2 * lineages.sum(0).log1p()
+    return length.T.unflatten(1, [len(CROWDS)] * num_axes)
+
+
+def _move(lineages: Tensor, chances: Tensor) -> Tensor:
+    return (chances[:, :, None] * lineages[:, None]).sum(0)
+
+
+def _mesh(stage: Stage) -> Tensor:
+    """Steps lengthen geometrically into the past, as the lineages thin out."""
+    pace = (4 / stage.end_size).sum(0) + stage.migration.sum((0, 1))
+    stretch = torch.log1p(stage.duration * pace)
+    even = torch.linspace(0, 1, STEPS + 1, dtype=pace.dtype, device=pace.device)[:, None]
+    return torch.expm1(stretch * even) / torch.expm1(stretch)
+
+
+def _migration_chances(stage: Stage, times: Tensor) -> Tensor:
+    """Return [time, from, to, batch], the exponential of the migration matrix, by repeated squaring."""
+    identity = torch.eye(len(stage.migration), dtype=times.dtype, device=times.device)[:, :, None]
+    generator = stage.migration - identity * stage.migration.sum(1, keepdim=True)
+    chances = identity + generator * (times[:, None, None] / 2**SQUARINGS)
+    for _ in range(SQUARINGS if len(identity) > 1 else 0):
+        chances = (chances[:, :, :, None] * chances[:, None]).sum(2)
+    return chances.float()

@@ -1,0 +1,209 @@
+"""The general network as one torch module."""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tsneural.data import load_observed
+from tsneural.demography import Slice, Timeline
+from tsneural.errors import InputError, whole_number
+from tsneural.files import PathLike
+from tsneural.nn import Weights, load_weights, save_weights
+from tsneural.nn.devices import Device, resolve_device, seeded_torch
+from tsneural.sfs.balance_wheel import domain, size_paths
+from tsneural.sfs.balance_wheel.graph_network import GraphNetwork, Messages, pass_messages
+from tsneural.sfs.balance_wheel.likelihood import LogLikelihood
+from tsneural.sfs.balance_wheel.one_deme import OneDemeNetwork, to_steps
+from tsneural.sfs.balance_wheel.predictor import Mixture
+from tsneural.sfs.balance_wheel.stages import Histories, to_histories
+from tsneural.sfs.solver import FLOOR
+
+KIND = "balance-wheel"
+SHIPPED_WEIGHTS = Path(__file__).with_name("balance_wheel.safetensors")
+ROWS_AT_ONCE = 2048  # passing messages takes many small operations, which a large batch shares
+CACHED_ROWS = {1: 256, 2: 128, 3: 16}  # by axes: the rows whose working arrays stay in a CPU's cache
+
+
+class BalanceWheel(nn.Module):
+    """The expected spectrum of one to three demes, in batches, with gradients.
+
+    Spectra are float64, positive, and per unit of mutation rate times length. Their corners mean nothing.
+    ``load`` gives trained weights; ``info`` holds their settings, domain and measured error.
+    """
+
+    def __init__(self, *, random_seed: int = 0) -> None:
+        super().__init__()
+        self.info: dict[str, Any] = {}
+        with seeded_torch(random_seed):
+            self.graph_network = GraphNetwork()
+        with seeded_torch(random_seed):
+            self.one_deme = OneDemeNetwork()
+        self.eval()
+
+    @classmethod
+    def load(cls, path: PathLike | None = None, *, device: Device | None = None) -> Self:
+        """Read a file from ``tsneural train balance-wheel``, or the shipped one. The weights come frozen."""
+        weights = load_weights(SHIPPED_WEIGHTS if path is None else path, kind=KIND)
+        wheel = cls()
+        weights.copy_to(wheel)
+        wheel.info = weights.info
+        return wheel.requires_grad_(False).to(resolve_device(device))
+
+    def save(self, path: PathLike) -> None:
+        save_weights(path, self.weights())
+
+    def weights(self) -> Weights:
+        return Weights.from_module(KIND, self, self.info)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, timeline: Timeline, values: Any = None) -> Tensor:
+        """Return spectra [..., n_0 + 1, ...] at a model's values [..., parameter], by default its own.
+
+        Rows may differ in their order of events. One outside the domain raises ``InputError``.
+        """
+        return self._map(timeline, values, lambda spectra: spectra)
+
+    def log_likelihood(
+        self, timeline: Timeline, values: Any, data: Any, *, uL: float | None = None
+    ) -> Tensor:
+        """Return the Poisson log-likelihood [...] of a spectrum, or without ``uL`` the multinomial one."""
+        observed = load_observed(data)
+        if observed.pop_ids and set(observed.pop_ids) == set(timeline.sample_names):
+            observed = load_observed(observed, pop_ids=timeline.sample_names)
+        return self._map(timeline, values, LogLikelihood(observed, uL).to(self.device))
+
+    def covers(self, timeline: Timeline, values: Any = None) -> np.ndarray:
+        """Return which values [..., parameter] give a valid graph inside the domain."""
+        values = self._as_values(timeline, values).detach()
+        rows = values.reshape(values.shape[:-1].numel(), values.shape[-1])
+        inside = np.zeros(len(rows), bool)
+        plain = rows.cpu().numpy()
+        valid = np.flatnonzero(_is_valid(timeline, plain))
+        numbers = _numbers(timeline, rows[valid])
+        for group, example in _by_event_order(timeline, numbers):
+            try:
+                slices = _checked_slices(timeline, example)
+            except InputError:
+                continue
+            inside[valid[group]] = domain.rows_inside(to_histories(slices, numbers[group])).cpu().numpy()
+        return inside.reshape(values.shape[:-1])
+
+    def spectrum_of_sizes(
+        self, size: Callable[[Tensor], Any], *, start_time: float, sample_size: int
+    ) -> Tensor:
+        """Return the spectrum of one deme whose size is any function of generations ago.
+
+        ``size`` maps a tensor of times to sizes [..., time]. Before ``start_time`` the size is constant.
+        """
+        sample_size = whole_number("sample_size", sample_size, minimum=2)
+        domain.check_sample_size(sample_size, 1)
+        steps, root_size = size_paths.sample_path(size, start_time, self.device)
+        pieces = zip(*(part.split(CACHED_ROWS[3]) for part in steps), strict=True)
+        mixtures = (self.one_deme(self.one_deme.ode(steps._make(piece))) for piece in pieces)
+        spectra = torch.cat([mixture.spectrum([sample_size]) for mixture in mixtures])
+        return _per_unit_rate(spectra, root_size.flatten()).view(*root_size.shape, sample_size + 1)
+
+    def spectrum_of_knots(self, times: Any, sizes: Any, *, sample_size: int) -> Tensor:
+        """Return the spectrum of one deme whose log size is a monotone cubic through ``sizes`` [..., knot].
+
+        ``times`` are generations ago, rising. Beyond the first and last knots the size is constant.
+        """
+        times = size_paths.as_float64("times", times, self.device)
+        spline = size_paths.log_spline(times, size_paths.as_float64("sizes", sizes, self.device))
+        return self.spectrum_of_sizes(spline, start_time=times[-1].item(), sample_size=sample_size)
+
+    def spectra_of_slices(
+        self, slices: Sequence[Slice], numbers: Tensor, sample_sizes: Sequence[int]
+    ) -> Iterator[Tensor]:
+        """Yield spectra, some rows at a time, for rows of numbers that share these slices."""
+        step = CACHED_ROWS[len(sample_sizes)] if self.device.type == "cpu" else ROWS_AT_ONCE
+        for rows in numbers.split(ROWS_AT_ONCE):
+            histories = to_histories(slices, rows)
+            domain.refuse_any(domain.breaches(histories))
+            mixtures = self._mixtures(slices, histories, step)
+            for mixture, root_size in zip(mixtures, histories.root_size.split(step), strict=True):
+                yield _per_unit_rate(mixture.spectrum(sample_sizes), root_size)
+
+    def _mixtures(self, slices: Sequence[Slice], histories: Histories, step: int) -> Iterator[Mixture]:
+        if domain.demes_at_once(slices) > 1:
+            for messages in zip(*(part.split(step) for part in pass_messages(histories)), strict=True):
+                yield self.graph_network(Messages(*messages))
+            return
+        constant = all(piece.epochs[0].constant for piece in slices)
+        is_short = len(histories.stages) <= domain.MAX_SLICES
+        encoder = self.one_deme.transformer if constant and is_short else self.one_deme.ode
+        steps = to_steps(histories, constant=constant)
+        for piece in zip(*(part.split(step) for part in steps), strict=True):
+            yield self.one_deme(encoder(steps._make(piece)))
+
+    def _map(self, timeline: Timeline, values: Any, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        values = self._as_values(timeline, values)
+        rows = values.reshape(values.shape[:-1].numel(), values.shape[-1])
+        plain = rows.detach().cpu().numpy()
+        for row in plain[~_is_valid(timeline, plain)]:
+            timeline.numbers(row)  # raises, naming the rule that is broken
+        numbers = _numbers(timeline, rows)
+        empty = rows.new_ones(0, *(n + 1 for n in timeline.sample_sizes))
+        results, order = [finish(empty)], []
+        for group, example in _by_event_order(timeline, numbers):
+            slices = _checked_slices(timeline, example)
+            results += map(finish, self.spectra_of_slices(slices, numbers[group], timeline.sample_sizes))
+            order += group
+        result = torch.cat(results)[torch.as_tensor(np.argsort(order), device=self.device)]
+        return result.view(values.shape[:-1] + result.shape[1:])
+
+    def _as_values(self, timeline: Timeline, values: Any) -> Tensor:
+        if not isinstance(timeline, Timeline):
+            raise InputError("give the model and its samples as tsneural.demography.Timeline(model, samples)")
+        if timeline.model is None and values is not None:
+            raise InputError("a graph has no parameters to give values to; make a tsneural.Model of it")
+        if values is None or isinstance(values, Mapping):
+            values = timeline.model.as_vector(values) if timeline.model else []
+        tensor = size_paths.as_float64("values", values, self.device)
+        if tensor.shape[-1:] != timeline.matrix.shape[1:]:
+            raise InputError(
+                f"the last axis of values must hold the model's {timeline.matrix.shape[1]} parameters, "
+                f"but their shape is {tuple(tensor.shape)}"
+            )
+        return tensor
+
+
+def _is_valid(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
+    valid = np.isfinite(rows).all(axis=1)
+    if timeline.model is not None:
+        valid[valid] = ~timeline.model.validity.broken(rows[valid]).any(axis=1)
+    return valid
+
+
+def _numbers(timeline: Timeline, rows: Tensor) -> Tensor:
+    return rows.new_tensor(timeline.offset) + rows @ rows.new_tensor(timeline.matrix.T)
+
+
+def _by_event_order(timeline: Timeline, numbers: Tensor) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield the rows that share their slices, with the numbers of one of them."""
+    plain = numbers.detach().cpu().numpy()
+    groups = collections.defaultdict(list)
+    for i, row in enumerate(plain):
+        groups[timeline.order(row)].append(i)
+    return ((group, plain[group[0]]) for group in groups.values())
+
+
+def _checked_slices(timeline: Timeline, numbers: np.ndarray) -> tuple[Slice, ...]:
+    slices = timeline.slices(numbers)
+    domain.check_structure(slices, timeline.sample_sizes)
+    return slices
+
+
+def _per_unit_rate(spectra: Tensor, root_size: Tensor) -> Tensor:
+    """Go from theta 1 to the solver's units, with its floor, which the corners take."""
+    inner = spectra.flatten(1)[:, 1:-1] * (4 * root_size[:, None])
+    floor = FLOOR * inner.sum(1, keepdim=True)
+    return torch.cat([floor, inner + floor, floor], dim=1).view(spectra.shape)
