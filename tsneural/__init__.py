@@ -30,6 +30,7 @@ _HOMES = {
     "sfs.solver": ["Solver"],
     "sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
     "sfs.swap": ["load_swap_in", "swap_in"],
+    "sfs.balance_wheel": ["BalanceWheel"],
     "plot.fit": ["plot_fit"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -1,6 +1,7 @@
 """The ``tsneural`` command. Subcommands import their engines only when they run."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (fit, sfs, arg, svgd, train):
         module.add_parser(commands)
     args = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost a finished result
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tsneural").setLevel(max(logging.WARNING - 10 * args.verbose, logging.DEBUG))
     try:

@@ -21,6 +21,7 @@ GraphLike = demes.Graph | PathLike
 
 MAX_CHARACTERS = 2_000_000
 MAX_NODES = 500_000  # after aliases are expanded
+_NUMBER_KEYS = ("time", "size", "rate", "proportions")
 
 
 @contextlib.contextmanager
@@ -75,7 +76,25 @@ def read_model(path: PathLike) -> tuple[Document, str]:
     if "demes" not in document:
         raise InputError(f"{path} is not a demes model: it has no 'demes' list")
     with _blaming(path):
+        _check_spelling(document)
         return plain_copy(demes.loads_asdict(text)), text
+
+
+def _check_spelling(node: Any, key: Any = None) -> None:
+    """Name two slips that demes rejects in words that do not point to them."""
+    if isinstance(node, dict):
+        for name, child in node.items():
+            if name != "metadata":
+                _check_spelling(child, name)
+        if node.get("time_units", "generations") != "generations" and "generation_time" not in node:
+            raise InputError(
+                f"time_units is {node['time_units']!r}; write 'generations', or give generation_time"
+            )
+    elif isinstance(node, list):
+        for child in node:
+            _check_spelling(child, key)
+    elif isinstance(node, str) and node != "Infinity" and str(key).endswith(_NUMBER_KEYS):
+        raise InputError(f"{key} is the text {node!r}; write a number such as 1500 or 1.5e-4, with no quotes")
 
 
 def resolve(document: Document, source: object) -> demes.Graph:
@@ -136,17 +155,20 @@ def _merge_symmetric(entries: list[Document]) -> list[Document]:
     return merged
 
 
-def with_numbers(document: Any, numbers: Mapping[Place, float]) -> Any:
+def with_numbers(document: Any, numbers: Mapping[Place, Any]) -> Any:
     """Write numbers into a document, in place."""
     for (*path, field), number in numbers.items():
         node = document
         for key in path:
             node = node[key]
-        node[field] = number
+        if isinstance(number, list) and field in node:
+            node[field][:] = number  # keeps the list's style
+        else:
+            node[field] = number
     return document
 
 
-def rewrite(text: str | None, numbers: Mapping[Place, float], expected: Document) -> str:
+def rewrite(text: str | None, numbers: Mapping[Place, Any], expected: Document) -> str:
     """Return YAML for ``expected``: the author's text with new numbers, comments and layout kept."""
     yaml, stream = ruamel.yaml.YAML(), io.StringIO()
     yaml.preserve_quotes, yaml.width = True, 4096

@@ -100,7 +100,7 @@ class Model:
             raise InputError(f"these values give no valid graph: {reason}")
         return vector
 
-    def allows(self, values: np.ndarray) -> np.ndarray:
+    def allows(self, values: np.ndarray) -> Any:
         """Return whether values, along the last axis, keep to the bounds, constraints and demes' rules."""
         return ~self.limits.broken(values).any(axis=-1)
 

@@ -68,7 +68,7 @@ class Timeline:
                 name = f"{self.deme_names[deme]}_sampled_{digits}"
             self.sample_names.append(name)
         self.offset, self.matrix = numbers.affine(len(self.model.names) if self.model else 0)
-        self._is_fixed = ~self.matrix.any(axis=1)
+        self._is_fixed = np.count_nonzero(self.matrix, axis=1) == 0
         self._times = np.array(sorted(self._time_indices()))
         self._order_is_fixed = bool(self._is_fixed[self._times].all())
         self._cuts: dict[bytes, tuple[Slice, ...]] = {}
@@ -100,6 +100,10 @@ class Timeline:
                 self._cuts.clear()
             cut = self._cuts[key] = self._cut(numbers.tolist())
         return cut
+
+    def root_size(self, numbers: np.ndarray) -> float:
+        """Return the size that theta refers to: that of the first root ancestral to the samples."""
+        return float(numbers[self.slices(numbers)[0].epochs[0].start_size])
 
     def _locate(self, name: str, time: float | None) -> tuple[int, float | None]:
         ancient = None if name in self.deme_names else _ANCIENT_NAME.fullmatch(str(name))

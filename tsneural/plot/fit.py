@@ -22,13 +22,11 @@ def plot_fit(fit: Fit) -> Figure:
     names = list(fit.objective.samples)
     pairs = list(itertools.combinations(range(len(names)), 2))
     figure = Figure(figsize=(15 if pairs else 10, ROW_INCHES * max(len(pairs), 1.3)), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.6 if pairs else 1.3))
+    left, right = np.ravel(figure.subfigures(1, 2, width_ratios=(1, 2.6 if pairs else 1.3), squeeze=False))
     figure.suptitle(f"log-likelihood {fit.log_likelihood:.2f}{'' if fit.converged else ' (not converged)'}")
     _draw_graph(left.subplots(), fit.graph)
     if not pairs:
-        _draw_one_deme(
-            right, *(_margin(fit, values, (0,)) for values in (fit.data.values, fit.expected)), names[0]
-        )
+        _draw_one_deme(right, _margin(fit, fit.data.values, (0,)), _margin(fit, fit.expected, (0,)), names[0])
         return figure
     for row, pair in zip(right.subplots(len(pairs), 3, squeeze=False), pairs, strict=True):
         data, model = (_margin(fit, values, pair) for values in (fit.data.values, fit.expected))

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tsneural.demography import GraphLike, Model
+from tsneural.demography import GraphLike, Model, Timeline
 from tsneural.errors import InputError, positive_number
-from tsneural.sfs.solver import Solver
 from tsneural.sfs.spectra import new_spectrum
 
 
@@ -18,7 +17,7 @@ def expected_sfs(
     sample_times: Mapping[str, float] | None = None,
     engine: str = "solver",
 ) -> Any:
-    """Return the expected spectrum as an unfolded ``moments.Spectrum``, with axes in the order of ``samples``.
+    """Return the expected spectrum as an unfolded ``moments.Spectrum``, its axes ordered as ``samples``.
 
     ``samples`` counts genomes. The scale is ``theta``, which is 4 ``uL`` times the first root's size and
     1 by default, or ``uL``, the mutation rate per generation times the length. ``sample_times`` are in
@@ -26,9 +25,20 @@ def expected_sfs(
     """
     if theta is not None and uL is not None:
         raise InputError("give theta or uL, not both")
-    if engine != "solver":
+    if engine not in ("solver", "neural"):
         raise InputError(f"engine must be 'solver' or 'neural', not {engine!r}")
-    solver = Solver(graph, samples, sample_times=sample_times)
+    timeline = Timeline(graph, samples, sample_times)
+    numbers = timeline.numbers()
     if uL is None:
-        uL = positive_number("theta", 1.0 if theta is None else theta) / (4 * solver.root_size())
-    return new_spectrum(positive_number("uL", uL) * solver.spectrum(), solver.timeline.sample_names)
+        uL = positive_number("theta", 1.0 if theta is None else theta) / (4 * timeline.root_size(numbers))
+    scale = positive_number("uL", uL)
+    if engine == "neural":
+        from tsneural.sfs.balance_wheel import neural_spectrum  # loads torch
+
+        spectrum = neural_spectrum(timeline)
+    else:
+        from tsneural.sfs.solver import Program  # loads numba
+
+        program = Program(timeline.slices(numbers), timeline.sample_sizes)
+        spectrum = program.solve(numbers[None]).reshape(program.shape)
+    return new_spectrum(scale * spectrum, timeline.sample_names)

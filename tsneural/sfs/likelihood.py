@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from tsneural.data import Observed
-from tsneural.errors import InputError
 
 
 class PoissonLikelihood:
@@ -18,8 +17,6 @@ class PoissonLikelihood:
         self.entries = np.flatnonzero(~data.mask)
         self.counts = data.values.ravel()[self.entries]
         self.total = float(self.counts.sum())
-        if not self.total > 0:
-            raise InputError("the spectrum has no variable sites outside its mask")
         self._mirrors = data.values.size - 1 - self.entries  # every axis reversed
         self.folds, self._fold_weights = data.folded, None
         if data.folded:

@@ -18,13 +18,13 @@ def notes_on(
 ) -> Iterator[str]:
     objective, point = optimum.objective, optimum.point
     if not optimum.converged:
-        yield "the optimiser was still climbing when it stopped; fit again from this result, or raise max_iterations"
+        yield "the optimiser was still climbing; fit again from this result, or raise max_iterations"
     if len(reached) > 1 and times_found(reached) == 1:
         yield "only one start reached this optimum, so a better one may exist; try more starts"
     if not optimum.resolved:
         yield "even the solver's finest resolution may shift this optimum; see the numerical error"
     for reason in uncertainty.touched:
-        yield f"the optimum lies on a limit: {reason}"
+        yield f"the optimum lies on a limit, and the errors assume that it stays there: {reason}"
     if uncertainty.unidentifiable.any():
         names = ", ".join(np.array(objective.names)[objective.free][uncertainty.unidentifiable])
         lacks_scale = objective.uL is None and uncertainty.unidentifiable.mean() > 0.5

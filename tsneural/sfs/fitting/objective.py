@@ -141,7 +141,7 @@ class Objective:
         return moved
 
     def log_margins(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each limit as ln(its positive terms / its negative terms), with gradients in the logs.
+        """Return each limit as ln(positive terms / negative terms), with gradients in the logs.
 
         Bounds and orderings are exactly linear in this form. A limit with no negative term is infinite.
         """
@@ -159,7 +159,7 @@ def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, 
         living = [deme.name for deme in model.graph().demes if deme.end_time == 0]
         if len(living) != 1 or data.values.ndim != 1:
             raise InputError(
-                f"the spectrum does not name its {data.values.ndim} axes; say which demes they are, in order, "
+                f"the spectrum does not name its {data.values.ndim} axes; give their demes in order "
                 f"with pop_ids= or --pop-ids (the model's present demes are {', '.join(living)})"
             )
         names = (living[0],)

@@ -101,8 +101,8 @@ class Fit:
     def to_json(self) -> str:
         """Return the result as JSON, with null for errors that are not finite."""
         fields = (
-            "log_likelihood converged values standard_errors error_method likelihood uL theta aic numerical_error "
-            "fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
+            "log_likelihood converged values standard_errors error_method likelihood uL theta aic "
+            "numerical_error fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
         )
         record = {"format_version": FORMAT_VERSION, "tsneural_version": __version__}
         record |= {field: getattr(self, field) for field in fields.split()}
@@ -129,11 +129,12 @@ class Fit:
             shown = f"{error:.3g}" if 0 < error < math.inf else "-"
             remarks = ", ".join(label for label, names in labels.items() if name in names)
             lines.append(f"{name:<{width}}  {value:>12.6g}  {shown:>10}  {remarks}".rstrip())
-        starts = self.start_log_likelihoods
+        starts, verdict = self.start_log_likelihoods, "yes" if self.converged else "NO"
+        accuracy = f"{self.likelihood}; numerical error {self.numerical_error:.1g}"
         lines += [
             "",
-            f"log-likelihood   {self.log_likelihood:.3f} ({self.likelihood}; numerical error {self.numerical_error:.1g})",
-            f"converged        {'yes' if self.converged else 'NO'}; {times_found(starts)} of {len(starts)} starts reached this optimum",
+            f"log-likelihood   {self.log_likelihood:.3f} ({accuracy})",
+            f"converged        {verdict}; {times_found(starts)} of {len(starts)} starts reached this optimum",
             f"standard errors  {self.error_method}",
             f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
             f"theta            {self.theta:.6g}",

@@ -102,7 +102,7 @@ def _improve(
             best = max(best, trial, key=lambda candidate: candidate.log_likelihood)
             if best.log_likelihood - point.log_likelihood > 0.75 * promised:
                 return best, damping / 5
-            # A spectrum costs far less than its Jacobian, so bend the step along a curved valley with the old one.
+            # Spectra cost far less than Jacobians, so follow a curved valley with the old Jacobian.
             pull = point.slopes @ (objective.likelihood.counts - trial.expected)
             step = constrained_step(curvature, pull + information @ step, *limits)
         gained = best.log_likelihood - point.log_likelihood

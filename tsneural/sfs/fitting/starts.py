@@ -10,7 +10,8 @@ from tsneural.sfs.fitting.scoring import constrained_step, step_limits
 
 CLEARANCE = 0.05  # from a strict limit, in logs, for a start that had to be moved
 SPREAD = math.log(10)
-CANDIDATES = {None: 1, "solver": 16, "neural": 256}
+CANDIDATES = {None: 1, "solver": 16, "neural": 128}
+SHORTLIST = 4
 
 
 def first_start(objective: Objective) -> np.ndarray:
@@ -48,5 +49,18 @@ def draw_start(
 ) -> np.ndarray:
     """Return the best of some random candidates, as the engine named by ``screen`` judges them."""
     candidates = [perturbed(objective, first, SPREAD, rng) for _ in range(CANDIDATES[screen])]
+    if screen == "neural":
+        candidates = _shortlist(objective, np.array(candidates))
     points = [point for point in map(objective.attempt, candidates) if point]
     return max(points, key=lambda point: point.log_likelihood).values if points else first
+
+
+def _shortlist(objective: Objective, candidates: np.ndarray) -> list[np.ndarray]:
+    """Return the candidates that the general network likes best, of those within its domain."""
+    from tsneural.sfs.balance_wheel import neural_log_likelihoods  # loads torch
+
+    values = candidates[:, : len(objective.model.names)]
+    scores = neural_log_likelihoods(objective.solver.timeline, values, objective.data, uL=objective.uL)
+    if np.isnan(scores).all():
+        raise InputError("these starts lie outside the network's domain; use screen='solver'")
+    return list(candidates[np.argsort(-scores)[:SHORTLIST]])

@@ -81,7 +81,7 @@ def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
     errors[(flat**2).sum(axis=1) > FLAT * np.maximum(errors, 0.1) ** 2] = np.inf
     errors[(movable**2).sum(axis=1) < 1e-9] = np.nan
-    return Uncertainty(errors, normals.any(axis=0), touched, sensitivity, variability, inflation)
+    return Uncertainty(errors, abs(normals).sum(axis=0) > 0, touched, sensitivity, variability, inflation)
 
 
 def _limits_touched(

@@ -96,7 +96,7 @@ def joint_equilibrium(roots: Slice, lengths: np.ndarray, max_degree: int, number
     for dest, source, rate in roots.flows:
         migration[:, roots.demes.index(dest), roots.demes.index(source)] = numbers[:, rate]
     stencils = [np.array([frequency_stencil.py_func(k, n - 1) for k in range(n)]) for n in lengths]
-    total_degree = sum(np.ix_(*(np.arange(n) for n in lengths))).ravel()  # type: ignore[attr-defined]
+    total_degree = np.ravel(sum(np.ix_(*(np.arange(n) for n in lengths))))
     states = {
         row: _Moments(num_demes, size)
         for row in range(len(numbers))

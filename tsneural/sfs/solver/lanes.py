@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
+
+intrinsic: Callable[..., Any] = extending.intrinsic  # its own hints count the typing context as an argument
 
 WIDTH = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -79,7 +81,7 @@ def _define(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
     @overload(symbol)
     def select(left: Any, right: Any) -> Any:
         def implementation(left: Any, right: Any) -> Any:
-            return apply(left, right)  # type: ignore[call-arg]
+            return apply(left, right)
 
         return implementation if _LANES in (left, right) else None
 

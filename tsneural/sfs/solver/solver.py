@@ -71,6 +71,5 @@ class Solver:
         return self._program(numbers).solve(rows, mesh[None])
 
     def root_size(self, values: Values | None = None) -> float:
-        """Return the size that theta refers to: that of the first root ancestral to the samples."""
-        numbers = self.timeline.numbers(values)
-        return float(numbers[self.timeline.slices(numbers)[0].epochs[0].start_size])
+        """Return the size that theta refers to."""
+        return self.timeline.root_size(self.timeline.numbers(values))

@@ -1,5 +1,7 @@
 """The bounds of the parameters, and coordinates in which a spectrum varies gently."""
 
+from typing import Any
+
 import numpy as np
 
 KNEE = 0.02  # of the range, for a parameter that can reach zero
@@ -21,7 +23,7 @@ class Box:
     def values(self, coordinates: np.ndarray) -> np.ndarray:
         return np.clip(self.knee * np.sinh(coordinates), self.lower, self.upper)
 
-    def contains(self, values: np.ndarray) -> np.ndarray:
+    def contains(self, values: np.ndarray) -> Any:
         return ((values >= self.lower) & (values <= self.upper)).all(axis=-1)
 
     def reflect(self, coordinates: np.ndarray) -> np.ndarray:

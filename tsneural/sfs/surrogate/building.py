@@ -105,7 +105,7 @@ def build_surrogate(
         "centre": centre,
         "reference": reference,
     }
-    arrays["basis"] = basis.astype(np.float32)
+    arrays["basis"] = basis.astype(np.float32, order="C")
     for i, (matrix, bias) in enumerate(layers):
         arrays[f"matrix{i}"], arrays[f"bias{i}"] = np.ascontiguousarray(matrix), bias
     info: dict[str, Any] = {

@@ -89,7 +89,7 @@ def round_optimum(box: Box, focus: Focus, count: int, rng: np.random.Generator) 
     """Draw coordinates at all scales, most of them along the valleys in which the data allow a good fit."""
     centre, information, *ranges = focus
     strengths, directions = np.linalg.eigh(information)
-    radii, temperatures = (np.exp(rng.uniform(*np.log(limits), (count, 1))) for limits in ranges)
+    radii, temperatures = (low * (high / low) ** rng.random((count, 1)) for low, high in ranges)
     spreads = (np.maximum(strengths, 0) / temperatures + len(centre) / radii**2) ** -0.5
     return box.reflect(centre + (spreads * rng.standard_normal(spreads.shape)) @ directions.T)
 

@@ -127,7 +127,7 @@ def swap_in(
         lessons.Workers(
             executor, num_threads, progress, Checkpoint(checkpoint, *job) if checkpoint else None
         ),
-        likelihood=observed and _likelihood(observed, probe.spectrum),
+        likelihood=_likelihood(observed, probe.spectrum) if observed else None,
         device=device,
     )
     swapped = SwappedFunction(teacher, sizes, probe, surrogate, f"{cause}; {_verdict(surrogate, teacher)}")
@@ -213,12 +213,12 @@ def _likelihood(observed: Observed, template: Any) -> PoissonLikelihood:
 
 def _verdict(surrogate: Surrogate, teacher: Teacher) -> str:
     error, source = surrogate.info["error"], "the solver" if teacher.is_solver else "the original function"
-    measured = "held-out error {median:.2g} (median) and {95%:.2g} (95%) across the bounds".format_map(
-        error["across_bounds"]
-    )
+    median, high = error["across_bounds"]["median"], error["across_bounds"]["95%"]
+    measured = f"held-out error {median:.2g} (median) and {high:.2g} (95%) across the bounds"
     if "near_optimum" in error:
-        near = error["near_optimum"]["median"]
-        return f"a network runs, with {measured} and {near:.2g} near the optimum; {source} runs where that is too much"
+        measured += f" and {error['near_optimum']['median']:.2g} near the optimum"
+        return f"a network runs, with {measured}; {source} runs where that is too much"
     if error["usable"]:
         return f"a network runs within the bounds, with {measured}; {source} runs outside them"
-    return f"{source} runs, since the network missed its tolerance, with {measured}; pass data=, or narrow the bounds"
+    remedy = "pass data=, or narrow the bounds"
+    return f"{source} runs, since the network missed its tolerance, with {measured}; {remedy}"

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import numbers
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,10 @@ class SwappedFunction:
             key, (last_key, last) = (values.tobytes(), ns), vars(self)["_last"][0]
             spectrum = last if key == last_key else self._spectrum(values, ns)
             vars(self)["_last"][0] = key, spectrum
-            spectrum = _like(spectrum, spectrum.data.copy())
+            # Only dadi's own class keeps extrap_x through the arithmetic of its wrappers.
+            spectrum = _like(
+                spectrum, spectrum.data.copy(), getattr(sys.modules.get("dadi"), "Spectrum", None)
+            )
         else:
             spectrum = self._spectrum(values, ns)
         spectrum.extrap_x = 1 / pts if is_one_grid else None
@@ -122,7 +126,7 @@ def _is_grid(argument: Any) -> bool:
     return argument is None or np.asarray(argument).dtype.kind in "iu"
 
 
-def _like(template: Any, values: np.ndarray) -> Any:
-    spectrum = new_spectrum(values, template.pop_ids, type(template))
+def _like(template: Any, values: np.ndarray, kind: type | None = None) -> Any:
+    spectrum = new_spectrum(values, template.pop_ids, kind or type(template))
     spectrum._mask, spectrum.folded = template.mask.copy(), template.folded
     return spectrum

@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 import pickle
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ class ModelTeacher:
         return self._solvers[ns]
 
     def for_host(self, params: np.ndarray, ns: tuple[int, ...], *args: Any, **options: Any) -> Any:
-        """Hosts' optimisers know no constraints, so values that break one get a spectrum that fits no data."""
+        """Hosts know no constraints, so values that break one get a spectrum that fits no data."""
         shape = self.solver(ns).shape
         self.model.as_vector(params)
         try:
@@ -103,10 +104,16 @@ class FunctionTeacher:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The hosts' wrappers, and functions typed into a notebook, need more than pickle can do.
-        return _unpickle, (self.identity(),)
+        return _unpickle, (self._pickled(),)
+
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps((self.function, self.func_args, self.func_kwargs, self.pts, self.is_solver))
 
     def identity(self) -> bytes:
-        return cloudpickle.dumps((self.function, self.func_args, self.func_kwargs, self.pts, self.is_solver))
+        try:
+            return self._pickled()
+        except (TypeError, pickle.PicklingError):  # it holds an open file or a lock, and equals no other
+            return secrets.token_bytes()
 
     def is_usual(self, args: tuple[Any, ...], options: Mapping[str, Any]) -> bool:
         """Return whether a call's further arguments are those that were given to ``swap_in``."""
@@ -138,7 +145,7 @@ class FunctionTeacher:
     def original(
         self, params: np.ndarray, ns: tuple[int, ...], *args: Any, grid: Any = None, **options: Any
     ) -> Any:
-        """Run the host, over three grids with extrapolation if it is dadi, and leave no entry at or below zero."""
+        """Run the host, extrapolating over grids if it is dadi, and leave no entry at or below zero."""
         function = self.function
         grid = grid or self.pts or [max(ns) + margin for margin in GRID_MARGINS]
         if self.takes_grid and not self._is_extrapolated:

@@ -47,13 +47,13 @@ def obstacle(
             except InputError:
                 raise
             except Exception as error:  # the stand-ins' fault, or values that the function itself refuses
-                failures.append((params, error))
-        for params, error in failures[: NUM_CHECKS if traced else None]:
+                failures.append((params, f"{type(error).__name__}: {error}"))
+        for params, failure in failures[: NUM_CHECKS if traced else None]:
             if _works(teacher, params, ns):
-                return f"does something that cannot be traced ({type(error).__name__}: {error})"
+                return f"does something that cannot be traced ({failure})"
         if not traced:
             raise InputError(
-                f"{teacher.name} fails at all values tried ({type(failures[0][1]).__name__}: {failures[0][1]}); "
+                f"{teacher.name} fails at all values tried ({failures[0][1]}); "
                 "check ns and the number of bounds, and pass any further arguments as func_args"
             )
         return _mismatch(teacher, traced[: NUM_CHECKS if len(lower) else 1], ns)

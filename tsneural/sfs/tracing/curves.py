@@ -38,7 +38,7 @@ def tabulate(curve: Curve, times: np.ndarray) -> np.ndarray:
 
 
 def spans(curve: Curve, num_demes: int, start: float, end: float) -> Iterator[Span]:
-    """Yield one span if the sizes are exponential or linear and the rates constant, else as many as needed."""
+    """Yield one span if sizes are exponential or linear and rates constant, else as many as needed."""
     times = start + (end - start) * _PROBES
     table = tabulate(curve, times)
     sizes, rates = table[:num_demes], table[num_demes:]

@@ -128,7 +128,7 @@ class PendingSpectrum:
 
     def __mul__(self, factor: Any) -> Any:
         if (
-            self._solved is None and not self._recording.steps and np.isscalar(factor)
+            self._solved is None and not self._recording.steps and isinstance(factor, int | float)
         ):  # theta times the equilibrium
             return PendingSpectrum(
                 Recording.equilibrium(4 * self._recording.numbers[-1] * factor), self._sizes, self.pop_ids
@@ -171,7 +171,7 @@ def as_spectrum(result: Any) -> Any:
     spectrum_kind = import_moments().Spectrum
     if isinstance(result, PendingSpectrum):
         result = result.solved(spectrum_kind)
-    return result.view(spectrum_kind) if type(result) is _solved_kind() else result
+    return np.ma.MaskedArray.view(result, spectrum_kind) if type(result) is _solved_kind() else result
 
 
 def _recording_of(spectrum: Any) -> Recording:

@@ -12,7 +12,7 @@ from tsneural.sfs.tracing.recording import Untraceable, num_solves
 
 
 class Tracer:
-    """Called like ``function``, and returns the same class of spectrum. ``hosts`` names those that it uses."""
+    """Is called like ``function``, and returns the same class. ``hosts`` names those that it uses."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         rebind = Rebinder({"moments": moments_host.stand_ins, "dadi": dadi_host.stand_ins})

@@ -1,0 +1,82 @@
+"""The solver, beside moments."""
+
+import sys
+
+import moments
+import numpy as np
+
+from tests.benchmarks import sfs_models as models
+from tests.benchmarks.harness import Row, duration, process_cost, seconds, speed_row
+from tests.sfs.models import error
+from tsneural import Solver, expected_sfs
+from tsneural.demography.random import Ranges, random_graph
+
+FIVE_DEMES = """
+from tests.benchmarks import sfs_models as models
+from tsneural import Solver
+graph = models.ladder(5)
+Solver(models.all_free(graph), models.present(graph, 10)).jacobian()
+"""
+
+
+def three_epochs_in_moments(n):
+    return moments.Demographics1D.three_epoch([0.2, 3, 0.2, 0.1], [n])
+
+
+def speeds():
+    for graph, n, target, from_graph in (
+        (models.THREE_EPOCHS, 20, "30x", None),
+        (models.THREE_EPOCHS, 200, "30x", None),
+        (models.TWO_DEMES, 20, "300x", "50x"),
+        (models.TWO_DEMES, 80, "800x", None),
+        (models.OUT_OF_AFRICA, 20, "150x", "50x"),
+        (models.ladder(4), 10, "150x", None),
+    ):
+        samples, model = models.present(graph, n), models.all_free(graph)
+        solver, shape = Solver(model, samples), " x ".join([str(n)] * len(samples))
+        if len(samples) == 1:  # here reading the graph would be much of moments' time
+            peer = seconds(lambda n=n: three_epochs_in_moments(n))
+        else:
+            peer = seconds(lambda g=graph, s=samples: moments.Demes.SFS(g, samples=s, theta=1), warm=False)
+        yield speed_row(
+            f"spectrum from parameters, {shape}",
+            seconds(lambda s=solver, m=model: s.spectrum(m.values)),
+            peer,
+            target,
+        )
+        if from_graph:
+            ours = seconds(lambda g=graph, s=samples: expected_sfs(g, s))
+            yield speed_row(f"`expected_sfs` from a graph, {shape}", ours, peer, from_graph)
+            yield Row(
+                f"Jacobian in {len(model.names)} parameters, {shape}", duration(seconds(solver.jacobian))
+            )
+    large = Solver(models.TWO_DEMES, {"A": 800, "B": 800})
+    yield Row("spectrum from parameters, 800 x 800", duration(seconds(large.spectrum)))
+
+
+def accuracy():
+    rng, samples, ours, theirs = np.random.default_rng(2027), {"d0": 20, "d1": 20}, [], []
+    for i in range(500):
+        graph = random_graph(rng, num_demes=2, num_slices=1, ranges=Ranges(growth_chance=1))
+        refined = Solver(graph, samples, refinement=4).spectrum()
+        ours.append(error(Solver(graph, samples).spectrum(), refined))
+        if i < 50:
+            theirs.append(error(moments.Demes.SFS(graph, samples=samples, u=1.0), refined))
+    ours, theirs = (f"{np.median(errors):.0e}, {np.max(errors):.0e}" for errors in (ours, theirs))
+    return Row(
+        "error on 500 random 20 x 20 models (moments: 50): median, worst", ours, theirs, "", "1e-05, 5e-03"
+    )
+
+
+def rows():
+    yield from speeds()
+    yield accuracy()
+    wall, peak = process_cost(sys.executable, "-c", FIVE_DEMES)
+    count = len(models.all_free(models.ladder(5)).names)
+    yield Row(
+        f"five demes of 10, Jacobian in {count} parameters, as a process",
+        f"{peak / 1e9:.2f} GB, {duration(wall)}",
+        "",
+        "",
+        "2 GB",
+    )

@@ -1,0 +1,87 @@
+import json
+import os
+
+import demes
+import pytest
+
+import tsneural
+from tests.sfs.models import EXAMPLES, example_model
+from tsneural.cli import main
+from tsneural.sfs.fitting import search
+
+INPUTS = [str(EXAMPLES / name) for name in ("model.yaml", "options.yaml", "two_demes.fs")]
+
+
+def run_fit(folder, *options):
+    return main(["fit", *INPUTS, str(folder), "--uL", "0.5", "-s", "3", *options])
+
+
+def test_it_writes_the_result_of_the_python_call(tmp_path, capsys):
+    assert run_fit(tmp_path / "new" / "out", "--fixed", "N_B_end=15000") == 0
+    expected = tsneural.fit(example_model(), INPUTS[2], uL=0.5, fixed={"N_B_end": 15000}, random_seed=3)
+    out = tmp_path / "new" / "out"
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.is_file()) == [
+        "best.yaml",
+        "fit.json",
+        "fit.png",
+    ]
+    assert (out / "fit.json").read_text() == expected.to_json()
+    assert demes.load(out / "best.yaml").isclose(expected.graph)
+    assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert expected.summary() in capsys.readouterr().out
+
+
+def test_it_overwrites_nothing_unasked(tmp_path, capsys):
+    (tmp_path / "best.yaml").write_text("mine")
+    assert run_fit(tmp_path) == 1
+    assert "--force" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    "options", [["--fixed", "Q=1"], ["--fixed", "N_A=0"], ["--pop-ids", "A,Z"], ["--bootstraps", "none"]]
+)
+def test_a_users_error_is_one_line_and_leaves_nothing(tmp_path, capsys, options):
+    assert main(["fit", *INPUTS, str(tmp_path / "out"), *options]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
+    started, run_start = [], search._run_start
+
+    def interrupted_once(objective, settings, index):
+        started.append(index)
+        if len(started) == 6:
+            raise KeyboardInterrupt
+        return run_start(objective, settings, index)
+
+    monkeypatch.setattr(search, "_run_start", interrupted_once)
+    command = ["fit", *INPUTS, str(tmp_path / "out"), "--uL", "0.5", "-t", "1"]
+    assert (main(command), main(command)) == (130, 0)
+    assert started == [0, 1, 2, 3, 4, 5, 5, 6, 7]
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_dask_cluster_gives_the_serial_result_even_if_a_worker_dies(tmp_path):
+    from distributed import Client, LocalCluster, WorkerPlugin
+
+    marker = tmp_path / "a worker died"
+
+    class DieOnce(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if start == "executing":
+                try:
+                    marker.touch(exist_ok=False)
+                except FileExistsError:
+                    return
+                os._exit(1)
+
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
+        client.register_plugin(DieOnce())
+        assert run_fit(tmp_path / "cluster", "--scheduler", cluster.scheduler_address) == 0
+    assert marker.exists()
+    assert run_fit(tmp_path / "serial", "-t", "1") == 0
+    results = [json.loads((tmp_path / name / "fit.json").read_text()) for name in ("cluster", "serial")]
+    assert results[0] == results[1]
