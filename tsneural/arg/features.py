@@ -157,4 +157,4 @@ def _list_mismatches(
 def _log_code(distance: float) -> int:
     """About 16 log2(distance / 4), read from the float's exponent and leading digits."""
     bits = np.float32(distance + np.float32(0.05)).view(np.int32)
-    return min((bits >> 19) - 129 * 16, 127)
+    return min(int(bits >> 19) - 129 * 16, 127)

@@ -92,7 +92,11 @@ def infer_arg(
     if record_provenance:
         given = {"source": source, "mask": mask, "weights": model}
         given |= {"mutation_map": mutation_rate, "recombination_map": recombination_rate}
-        parameters = {"command": "infer_arg", "region": variants.region, "ancestral": ancestral}
+        parameters: dict[str, Any] = {
+            "command": "infer_arg",
+            "region": variants.region,
+            "ancestral": ancestral,
+        }
         parameters |= {name: _path_of(value) for name, value in given.items()}
         kept = ("contig", "mutation_rate", "recombination_rate", "polarised", "weights_checksum")
         parameters |= {name: getattr(record, name) for name in kept} | {"check_density": check_density}

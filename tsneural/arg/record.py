@@ -38,7 +38,8 @@ class Record:
             newer = stored["format_version"] > FORMAT_VERSION
             if not newer:
                 values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
-                return cls(**values | {"masked": np.array(stored["masked"], float).reshape(-1, 2)})
+                values["masked"] = np.array(stored["masked"], float).reshape(-1, 2)
+                return cls(**values)
         except (KeyError, TypeError, ValueError):
             raise InputError(
                 "this tree sequence was not written by Mainspring; pass it to infer_arg first"

@@ -74,6 +74,11 @@ class SizeHistory:
                 self.times, *band, color=line.get_color(), alpha=alpha, lw=0, label=f"{probability:.0%}"
             )
         ax.set(xlabel="generations ago", ylabel="effective population size", xlim=self.times[[0, -1]])
+        low, high = ax.get_ylim()
+        stretch = (
+            max(10 * low / high, 1) ** 0.5
+        )  # at least a factor of ten, so that a flat history looks flat
+        ax.set_ylim(low / stretch, high * stretch)
         ax.legend(frameon=False)
         return ax
 

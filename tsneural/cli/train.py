@@ -1,29 +1,29 @@
 """``tsneural train``: new weights for one of the networks."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tsneural.cli import shared
 from tsneural.cli.data_options import per_deme
-from tsneural.files import atomic_path
-from tsneural.seeds import resolve_seed
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     summary = "Train a network. An interrupted run goes on when the command is repeated."
-    networks = commands.add_parser("train", help=summary, description=summary).add_subparsers(
-        required=True, metavar="NETWORK"
-    )
-    parser = shared.add_command(
+    parent = commands.add_parser("train", help=summary, description=summary)
+    networks = parent.add_subparsers(required=True, metavar="NETWORK")
+    _add_network(networks, "balance-wheel", "Train the network that predicts spectra.", run_balance_wheel)
+    parser = _add_network(
         networks, "mainspring", "Train the networks that infer genealogies.", run_mainspring
     )
-    _add_training_options(parser)
-    parser.add_argument("--demes", metavar="MODEL.yaml", help="fine-tune on this demography")
+    parser.add_argument(
+        "--demes", metavar="MODEL.yaml", help="fine-tune on this demography, at an effort of 0.2"
+    )
     parser.add_argument(
         "--samples", type=per_deme(int), metavar="A=20,B=16", help="genomes to simulate; default: 64"
     )
     parser.add_argument("--start", type=Path, metavar="WEIGHTS", help="go on from these weights")
-    parser.add_argument("--effort", type=float, help="scales all the work; default: 1, or 0.2 to fine-tune")
     parser.add_argument(
         "--without",
         action="append",
@@ -33,47 +33,49 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
 
 
-def _add_training_options(parser: argparse.ArgumentParser) -> None:
+def _add_network(
+    networks: argparse._SubParsersAction, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    parser = shared.add_command(networks, name, summary, run)
     parser.add_argument("output", type=Path, metavar="OUT.safetensors")
+    parser.add_argument("--effort", type=float, help="scales all the work; 1 made the shipped weights")
     parser.add_argument("--device", help="a torch device, such as cuda; default: cpu")
     shared.add_seed_option(parser)
     shared.add_parallel_options(parser)
+    return parser
 
 
-def _lasting_seed(args: argparse.Namespace, folder: Path) -> int:
-    """The seed given, or else one that is drawn once and kept for a run that resumes."""
-    if args.random_seed is not None:
-        return resolve_seed(args.random_seed)
-    note = folder / "seed"
-    if not note.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomic_path(note) as partial:
-            partial.write_text(str(resolve_seed(None)))
-    return int(note.read_text())
+def run_balance_wheel(args: argparse.Namespace) -> None:
+    shared.check_outputs(args, args.output)
+    from tsneural.sfs.balance_wheel.training import train_balance_wheel
+
+    for case, error in _train(args, train_balance_wheel).items():
+        print(f"{case}: median error {error['median']:.2%}, 95th percentile {error['95th percentile']:.2%}")
 
 
 def run_mainspring(args: argparse.Namespace) -> None:
     shared.check_outputs(args, args.output)
-
     from tsneural.arg.training import train_mainspring
 
+    options = {
+        "graph": args.demes,
+        "samples": args.samples,
+        "start": args.start,
+        "without": tuple(args.without),
+    }
+    error = _train(args, train_mainspring, **options)
+    print(f"squared error of ln pair times: {error['log_time_mse']:.3f}")
+    print(f"coverage of 95% intervals: {error['coverage_of_95']:.1%}")
+
+
+def _train(args: argparse.Namespace, train: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Train and save a network, and return its measured error."""
+    options |= {
+        name: getattr(args, name) for name in ("effort", "random_seed", "device", "num_threads", "progress")
+    }
     with shared.open_executor(args) as executor, shared.resume_folder(args.output) as folder:
-        model = train_mainspring(
-            graph=args.demes,
-            samples=args.samples,
-            start=args.start,
-            effort=args.effort,
-            without=tuple(args.without),
-            random_seed=_lasting_seed(args, folder),
-            device=args.device,
-            num_threads=args.num_threads,
-            executor=executor,
-            checkpoint=folder,
-            progress=args.progress,
-        )
-        model.save(args.output)
-    error = model.info["error"]
-    print(
-        f"Wrote {args.output}. On fresh simulations the squared error of ln pair times is "
-        f"{error['log_time_mse']:.3f}, and 95% intervals cover {error['coverage_of_95']:.0%}."
-    )
+        network = train(executor=executor, checkpoint=folder, **options)
+        args.output.parent.mkdir(parents=True, exist_ok=True)
+        network.save(args.output)
+    print(f"Wrote {args.output}. On fresh simulations:")
+    return network.info["error"]

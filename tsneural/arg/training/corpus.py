@@ -74,7 +74,8 @@ def simulate_corpus(
 
 def _simulate_batch(task: _Task) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(task.seed)
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
+    counts: list[tuple[Any, int]]
     for index in range(task.count):
         if task.graph is not None and task.samples is not None:
             demography, counts = msprime.Demography.from_demes(task.graph), list(task.samples.items())

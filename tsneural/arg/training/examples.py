@@ -75,7 +75,7 @@ def _spoil(calls: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.
         repeated = np.flatnonzero(rng.random(num_sites - 1) < rng.uniform(0, 0.07))
         calls[repeated] ^= calls[repeated + 1]
     if rng.random() < 0.35:
-        varies = calls.any(axis=1)
+        varies = calls.max(axis=1) > 0
         calls ^= varies[:, None] & (rng.random(calls.shape, np.float32) < rng.uniform(0, 0.003))
         calls ^= rng.random((num_sites, 1)) < rng.uniform(0, 0.04)
     if n > 3 and rng.random() < 0.2:

@@ -13,7 +13,7 @@ import torch
 
 from tsneural.arg.dating import gamma_mean
 from tsneural.arg.fit import Gamma
-from tsneural.arg.network import Mainspring
+from tsneural.arg.network import KIND, Mainspring
 from tsneural.arg.size_summary import MAX_HAPLOTYPES
 from tsneural.arg.training import sizes
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
@@ -33,14 +33,14 @@ from tsneural.seeds import resolve_seed
 PLAN = {
     "simulations": 6000,
     "pair_steps": 18000,
-    "site_examples": 1200,
-    "site_steps": 6000,
-    "dating_examples": 2000,
-    "dating_steps": 3000,
-    "size_pieces": 3000,
+    "site_examples": 800,
+    "site_steps": 5000,
+    "dating_examples": 1400,
+    "dating_steps": 2500,
+    "size_pieces": 2200,
     "response_steps": 3000,
-    "size_histories": 80000,
-    "size_steps": 8000,
+    "size_histories": 60000,
+    "size_steps": 6000,
     "test_examples": 100,
 }
 FINE_TUNING_EFFORT = 0.2
@@ -69,7 +69,7 @@ def train_mainspring(
 
     With a demes ``graph`` and ``samples`` (genomes by deme), fine-tune the shipped weights, or ``start``, on
     that demography. ``effort`` scales all the work: 1 made the shipped weights, and fine-tuning takes 0.2.
-    A run that is given the same ``checkpoint`` folder and seed goes on where it stopped.
+    A run that is given the same ``checkpoint`` folder goes on where it stopped.
     """
     graph, samples = resolve_target(graph, samples)
     fine_tuning = graph is not None or start is not None
@@ -82,12 +82,13 @@ def train_mainspring(
         raise InputError(
             f"effort is over the limit of {MAX_EFFORT}; train again from the result to go further"
         )
-    seed = resolve_seed(random_seed)
+    seed = resolve_seed(random_seed) if checkpoint is None else Checkpoint(checkpoint, KIND).seed(random_seed)
     if fine_tuning:
         model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
     else:
         model = Mainspring(without=without, random_seed=seed)
     plan = {name: max(round(count * effort), 2) for name, count in PLAN.items()}
+    plan["test_examples"] = PLAN["test_examples"]  # so that the errors of any two runs can be compared
     origin = model.weights().checksum if fine_tuning else None
     parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}
     run = Run(model, plan, seed, resolve_device(device), checkpoint, parallel, 0.25 if fine_tuning else 1.0)

@@ -1,0 +1,84 @@
+"""Mainspring beside tsinfer and tsdate, one thread"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tests.benchmarks import arg_peers
+from tests.benchmarks.arg_scenarios import SCENARIOS, coverage, infer, score, simulate
+from tests.benchmarks.harness import Row, process_cost, speed_row
+
+SEEDS = (1, 2, 3)
+# The error of SINGER's posterior mean on seed 1. It takes minutes a case, so it is not run here.
+SINGER = dict(zip(SCENARIOS, (0.337, 0.249, 0.175, 0.778, 0.384, 0.673, 0.410), strict=True))
+
+
+def timed(function, *arguments, **options):
+    start = time.process_time()
+    return function(*arguments, **options), time.process_time() - start
+
+
+def compare(case):
+    """Our scores and the peers'."""
+    (ts, fit), seconds = timed(infer, case, return_fit=True)
+    ours = score(case.truth, ts) | {"seconds": seconds, "coverage": coverage(case.truth, fit, 40)}
+    data = arg_peers.variant_data(case.genotypes, case.positions, case.scenario.length)
+    ts, seconds = timed(arg_peers.infer_and_date, data, case.scenario.mutation_rate)
+    return ours, score(case.truth, ts) | {"seconds": seconds}
+
+
+def rows():
+    compare(simulate(SCENARIOS["constant"]._replace(length=2e5), 99))  # both sides compile
+    ratios, gains = [], []
+    for name, scenario in SCENARIOS.items():
+        sides = list(zip(*(compare(simulate(scenario, seed)) for seed in SEEDS), strict=True))
+        ours, peer = ({key: np.mean([run[key] for run in side]) for key in side[0]} for side in sides)
+        ratios.append(ours["error"] / peer["error"])
+        gains.append(ours["f1"] - peer["f1"])
+        errors, f1s = ([f"{side[key]:.3f}" for side in (ours, peer)] for key in ("error", "f1"))
+        yield Row(f"{name}: squared error of ln pair time", *errors, f"{ratios[-1]:.2f}", "at most 0.65")
+        first = sides[0][0]["error"]
+        singer = f"{first:.3f}", f"{SINGER[name]:.3f}", f"{first / SINGER[name]:.2f}"
+        yield Row(f"{name}: the same on seed 1, beside SINGER", *singer, "at most 1")
+        yield Row(f"{name}: clade F1", *f1s, f"{gains[-1]:+.3f}", "above 0")
+        yield Row(
+            f"{name}: edges over true edges",
+            f"{ours['edges']:.2f}",
+            f"{peer['edges']:.2f}",
+            "",
+            "at most 1.5",
+        )
+        mutations = (f"{side['mutations']:.3f}" for side in (ours, peer))
+        yield Row(
+            f"{name}: mutations per site", *mutations, "", "" if scenario.wrong_calls else "at most 1.02"
+        )
+        yield Row(f"{name}: coverage of 95% intervals", f"{ours['coverage']:.1%}", target="90-98%")
+        target = "" if name in ("small", "large") else "1x, then 2x"
+        yield speed_row(f"{name}: time in process", ours["seconds"], peer["seconds"], target)
+    yield Row("mean ratio of errors", "", "", f"{np.mean(ratios):.3f}", "at most 0.55")
+    yield Row("mean gain in clade F1", "", "", f"{np.mean(gains):+.3f}", "at least 0.05")
+
+    with tempfile.TemporaryDirectory() as name:
+        case, folder = simulate(SCENARIOS["constant"], 1), Path(name)
+        vcf = case.write_vcf(folder / "input.vcf")
+        command = [sys.executable, "-m", "tsneural", "arg", vcf, folder / "ours.trees", "-f", "-t", 1]
+        ours = [process_cost(*command, "-m", 1.25e-8, "-r", 1.25e-8)[0] for _ in range(2)][1]
+        np.savez(folder / "input.npz", genotypes=case.genotypes, positions=case.positions, length=1e6)
+        peer, _ = process_cost(
+            sys.executable, arg_peers.__file__, folder / "input.npz", folder / "peer.trees", 1.25e-8
+        )
+        yield speed_row("constant: whole process, second run", ours, peer, "5x")
+        import tsdate
+        import tskit
+
+        ts = tskit.load(folder / "ours.trees")
+        errors = (
+            score(case.truth, trees)["error"]
+            for trees in (ts, tsdate.date(tsdate.preprocess_ts(ts), mutation_rate=1.25e-8))
+        )
+        yield Row(
+            "constant: error of our trees with our dates, and with tsdate's", *(f"{e:.3f}" for e in errors)
+        )
