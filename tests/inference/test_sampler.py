@@ -111,10 +111,13 @@ def test_the_exact_likelihood_overrules_an_approximate_one(shift, outcome):
     assert posterior.sd == pytest.approx([1, 1], rel=0.08)
 
 
-def test_linkage_gives_the_sandwich_covariance_and_leaves_an_unseen_parameter_its_prior():
+@pytest.mark.parametrize("temper", [True, False])
+def test_linkage_gives_the_sandwich_covariance_and_leaves_an_unseen_parameter_its_prior(temper):
     sensitivity = np.array([[1e4, 5e3, 0], [5e3, 1e4, 0], [0, 0, 1e-12]])
     variability = np.diag([1e6, 1e5, 0])
-    likelihood = gaussian(5, np.linalg.inv(sensitivity), linkage=lambda _: (sensitivity, variability))
+    likelihood = gaussian(
+        5, np.linalg.inv(sensitivity), linkage=lambda _: (sensitivity, variability), temper=temper
+    )
     posterior = svgd(likelihood, [1, 1, 1], lower=0, prior={2: LogGaussPrior(0, 0.5)}, random_seed=1)
     inverse = np.linalg.inv(sensitivity[:2, :2])
     assert np.cov(posterior.draws[:, :2].T) == pytest.approx(

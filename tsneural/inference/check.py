@@ -15,9 +15,10 @@ MAX_SD_ERROR = 0.1
 MAX_MEAN_ERROR = 0.2  # in SDs
 MIN_AGREEMENT = 0.98  # efficiency of reweighting an approximation: a shift of 0.14 SD gives this
 NUM_CHAINS = 64
-REPAIR_STEPS = (300, 900)  # the second run only if the first has not mixed
+TUNING_STEPS = 100
+REPAIR_STEPS = (300, 800)  # at most; the second run only if the first has nearly mixed
 ACCEPTANCE = 0.57
-MAX_R_HAT = 1.1
+MAX_R_HAT, HOPELESS_R_HAT = 1.1, 1.35
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +86,9 @@ def checked_draws(
     chains, steps = np.resize(particles, (max(NUM_CHAINS, 2 * size), size)), 0
     for num_steps in REPAIR_STEPS:
         path = _langevin(target, mode, chains, num_steps, rng)
-        chains, steps = path[-1], steps + num_steps
+        chains, steps = path[-1], steps + TUNING_STEPS + len(path)
         check = dataclasses.replace(check, repair_steps=steps, r_hat=_r_hat(path))
-        if check.converged:
+        if check.converged or _r_hat(path) > HOPELESS_R_HAT:
             break
     pooled = path.reshape(-1, size)
     return pooled[np.resize(rng.permutation(len(pooled)), num_draws)], check
@@ -130,10 +131,10 @@ def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
 def _langevin(
     target: Target, mode: Mode, chains: np.ndarray, num_steps: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Run Metropolis-adjusted Langevin chains, and return their steps after a third spent on tuning."""
+    """Run Metropolis-adjusted Langevin chains, until they mix, and return their steps after tuning."""
     count, size = chains.shape
     values, gradients = target.value_and_gradient(chains)
-    proposal, scale, tuning = _Proposal(mode.position, mode.axes), size ** (-1 / 6), num_steps // 3
+    proposal, scale = _Proposal(mode.position, mode.axes), size ** (-1 / 6)
     path = np.empty((num_steps, count, size))
     for step in range(num_steps):
         noise, jumps = rng.standard_normal(chains.shape), step % 3 == 2
@@ -154,11 +155,14 @@ def _langevin(
             accepted = -rng.exponential(size=count) < new_values - values + balance
         path[step] = chains = np.where(accepted[:, None], moved, chains)
         values[accepted], gradients[accepted] = new_values[accepted], new_gradients[accepted]
-        if step < tuning and not jumps:
+        if step < TUNING_STEPS and not jumps:
             scale *= np.exp(0.5 * (accepted.mean() - ACCEPTANCE))
-        if step < tuning and step % 20 == 19:
+        if step < TUNING_STEPS and step % 20 == 19:
             proposal = _Proposal.around(path[step // 2 : step + 1].reshape(-1, size), mode)
-    return path[tuning:]
+        kept = path[TUNING_STEPS : step + 1]
+        if len(kept) >= 100 and len(kept) % 50 == 0 and _r_hat(kept) < MAX_R_HAT:
+            break
+    return kept
 
 
 def _drift(gradients: np.ndarray, axes: np.ndarray, lengths: np.ndarray) -> np.ndarray:

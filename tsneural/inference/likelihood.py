@@ -30,7 +30,9 @@ class Likelihood:
     ``value`` is a cheaper way to the values alone. ``exact`` judges values that are approximate.
     ``linkage`` maps one point to the sensitivity matrix and the covariance of the score, for
     observations that are not independent. ``moment_gaps`` gives the model's moments less the data's,
-    in standard errors. ``series`` lists the observations for a predictive check.
+    in standard errors. ``series`` lists the observations for a predictive check. Without ``temper``,
+    linkage flattens the likelihood only as far as its least linked direction needs, and the posterior
+    keeps the shape that it has near its peak.
     """
 
     value_and_gradient: ValuesAndGradients
@@ -39,6 +41,7 @@ class Likelihood:
     linkage: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
     moment_gaps: Callable[[np.ndarray, int], np.ndarray] | None = None
     series: Callable[[], Sequence[Series]] | None = None
+    temper: bool = True
 
     def __call__(self, point: Sequence[float] | np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log-likelihood at one point, and its gradient."""

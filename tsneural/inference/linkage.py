@@ -14,6 +14,8 @@ from tsneural.errors import InputError
 from tsneural.inference.mode import Mode, curvature
 from tsneural.inference.target import Target
 
+MIN_VARIATION = 0.05  # of the mean over directions
+
 
 class _Matrices(NamedTuple):
     """In the whitened coordinates of a mode."""
@@ -24,14 +26,22 @@ class _Matrices(NamedTuple):
 
 
 def tempering(target: Target, mode: Mode) -> float:
-    """Return the power of the likelihood at which the sandwich is right on average over directions."""
+    """Return the power of the likelihood that leaves the least stretching to do.
+
+    It is the geometric mean of the powers that the directions call for, among those that the data see.
+    """
     sensitivity, variability, prior = _matrices(target, mode)
     weight = target.weight
     for _ in range(5):
-        covariance = np.linalg.inv(weight * sensitivity + prior)
-        seen, varied = np.sum(covariance * sensitivity), np.sum(covariance * variability)
-        if seen > 0 and varied > 0:
-            weight = float(seen / varied)
+        whitening = matrix_power(weight * sensitivity + prior, -0.5)
+        varied, directions = np.linalg.eigh(whitening @ variability @ whitening)
+        seen = np.diag(directions.T @ whitening @ sensitivity @ whitening @ directions).clip(1e-14 / weight)
+        if varied.sum() > 0:
+            # With fewer blocks than parameters, some directions show no variation at all.
+            ratios = np.maximum(varied / seen, MIN_VARIATION * varied.sum() / seen.sum())
+            weight = float(np.exp(-np.average(np.log(ratios), weights=seen)))
+            if not target.likelihood.temper:
+                weight = float(1 / ratios[seen >= seen.max() / 2].min())
     return weight
 
 

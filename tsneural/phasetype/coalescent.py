@@ -178,8 +178,10 @@ class Coalescent:
         if not observed.any():
             raise InputError("all the times are 0; give times to the common ancestor, in generations")
         # Bins are narrower in both tails, where each observation says more.
-        levels = np.sin(np.linspace(0, np.pi / 2, whole_number("num_bins", num_bins, minimum=4) - 2)) ** 2
-        knots = np.unique([0, *np.quantile(observed, levels), 2 * observed.max()])
+        angles = np.linspace(0, np.pi / 2, whole_number("num_bins", num_bins, minimum=4) + 1)[:-2]
+        knots = np.unique([0, *np.quantile(observed, np.sin(angles) ** 2)])
+        if len(knots) < 4:  # too few distinct times to place bins by
+            knots = np.linspace(0, 2 * observed.max(), num_bins)
         histogram = Histogram("generations", knots, tally(knots, observed), Bins(self._free_process, knots))
         return HistogramFit(self.model, [histogram])
 
