@@ -3,6 +3,7 @@
 import functools
 import importlib
 import logging
+import warnings
 from types import ModuleType
 
 
@@ -19,12 +20,13 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
 
 @functools.cache
 def import_moments() -> ModuleType:
-    """Import moments-popgen, without the set-up of the root logger that its import does."""
+    """Import moments-popgen, without the changes that its import makes to logging and to warning filters."""
     placeholder = logging.NullHandler()  # basicConfig leaves a logger that has a handler alone
     logging.root.addHandler(placeholder)
     remedy = "run: pip uninstall moments && pip install --force-reinstall --no-deps moments-popgen"
     try:
-        moments = importlib.import_module("moments")
+        with warnings.catch_warnings():
+            moments = importlib.import_module("moments")
     except ImportError as error:
         raise ImportError(
             f"moments-popgen failed to import ({error}); if the unrelated 'moments' package "

@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 
 import moments
+import msprime
 import numpy as np
 
 import tsneural
 from tests.benchmarks import sfs_models as models
 from tests.benchmarks.harness import Row, duration, process_cost, real_data, seconds, speed_row
-from tests.sfs.models import poisson_sample
+from tests.sfs.models import TRUTH, example_model, poisson_sample
 from tsneural.data import load_observed
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.scoring import climb
@@ -126,9 +127,29 @@ def screening(name, graph):
         )
 
 
+def coverage():
+    model, length, covered = example_model(), 1e7, []
+    demography = msprime.Demography.from_demes(model.graph(TRUTH))
+    for seed in range(1001, 1061):
+        ts = msprime.sim_ancestry(
+            {"A": 8, "B": 8},
+            demography=demography,
+            sequence_length=length,
+            recombination_rate=1e-8,
+            random_seed=seed,
+        )
+        ts = msprime.sim_mutations(ts, rate=1.25e-8, random_seed=seed)
+        result = tsneural.fit(model, ts, uL=1.25e-8 * length, num_starts=1)
+        gaps = abs(np.log(result.point.values / list(TRUTH.values())))
+        covered.append(gaps < 1.96 * result.uncertainty.relative_errors)
+    shares = ", ".join(f"{share:.0%}" for share in np.mean(covered, axis=0))
+    return Row("95% intervals from blocks that cover the example's five parameters: 60 runs of 10 Mb", shares)
+
+
 def rows():
     if real_data():
         yield from yri_ceu(real_data("sfs", "yri_ceu"))
         yield from out_of_africa(real_data("sfs", "ooa3", "YRI_CEU_CHB.fs"))
+    yield coverage()
     yield from screening("out of Africa", models.OUT_OF_AFRICA)
     yield from screening("admixture", models.ADMIXTURE)

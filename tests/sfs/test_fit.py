@@ -121,6 +121,17 @@ def test_blocks_give_intervals_tests_and_aic_that_allow_for_linkage():
     assert np.mean(penalties) == pytest.approx(2 * 3 * 5, rel=0.1)
 
 
+def test_refitted_bootstraps_spread_as_the_standard_errors_say():
+    result = fit(bounded("m"), linked(1, exact()), uL=1, num_starts=1, random_seed=1)
+    estimates = result.bootstrap(num_threads=1)
+    assert {name: draws.std() for name, draws in estimates.items()} == pytest.approx(
+        result.standard_errors, rel=0.2
+    )
+    assert result.bootstrap(5, num_threads=2)["m"].tolist() == estimates["m"][:5].tolist()
+    with pytest.raises(InputError, match="no blocks"):
+        fit(MODEL, exact(), fixed=TRUTH).bootstrap()
+
+
 def test_ratio_test_at_a_bound_and_as_the_hosts_scale_it():
     data = poisson_sample(exact(m=3e-6), 3)
     bootstraps = [poisson_sample(data, seed) for seed in range(40)]

@@ -128,11 +128,11 @@ def document_of(graph: demes.Graph, *, merge_symmetric: bool) -> Document:
 
 def _migration_entry(graph: demes.Graph, migration: demes.AsymmetricMigration) -> Document:
     source, dest = graph[migration.source], graph[migration.dest]
-    entry: Document = {"source": source.name, "dest": dest.name, "rate": migration.rate}
+    entry: Document = {"source": source.name, "dest": dest.name, "rate": float(migration.rate)}
     if migration.start_time != min(source.start_time, dest.start_time):
-        entry["start_time"] = migration.start_time
+        entry["start_time"] = float(migration.start_time)
     if migration.end_time != max(source.end_time, dest.end_time):
-        entry["end_time"] = migration.end_time
+        entry["end_time"] = float(migration.end_time)
     return entry
 
 

@@ -1,6 +1,7 @@
 """A model's log-likelihood on one spectrum, as a function of its parameters."""
 
 import copy
+import dataclasses
 import numbers
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -90,6 +91,13 @@ class Objective:
             self.model, self.samples, sample_times=self._sample_times, refinement=self.solver.refinement + 1
         )
         return finer
+
+    def with_counts(self, counts: np.ndarray) -> "Objective":
+        """Return this objective on another spectrum of the same shape, mask and folding."""
+        other = copy.copy(self)
+        other.data = dataclasses.replace(self.data, values=counts, blocks=None)
+        other.likelihood = PoissonLikelihood(other.data)
+        return other
 
     def evaluate(
         self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None

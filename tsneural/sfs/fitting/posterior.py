@@ -56,7 +56,10 @@ def spectrum_posterior(
     else:
         from_logs = np.eye(len(values))[:, objective.free] / values[objective.free]
         matrices = [from_logs @ m @ from_logs.T for m in (uncertainty.sensitivity, uncertainty.variability)]
-        likelihood = dataclasses.replace(likelihood, linkage=lambda _: (matrices[0], matrices[1]))
+        # Linkage inflates some directions tens of times more than others, so no one tempering suits all.
+        likelihood = dataclasses.replace(
+            likelihood, linkage=lambda _: (matrices[0], matrices[1]), temper=False
+        )
     held = {name: float(values[i]) for i, name in enumerate(objective.names) if i not in objective.free}
     options["fixed"] = held | dict(options.get("fixed") or {})
     inside = values.copy()  # a prior on the open interval has no density on a bound itself

@@ -3,12 +3,16 @@
 import functools
 import json
 import math
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import demes
 import numpy as np
 
+from tsneural.errors import InputError, whole_number
+from tsneural.files import PathLike
 from tsneural.sfs.fitting.diagnostics import notes_on
+from tsneural.sfs.fitting.refits import refit
 from tsneural.sfs.fitting.search import Optimum, times_found
 from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
 from tsneural.version import __version__
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
     from tsneural.inference import Posterior
 
 FORMAT_VERSION = 1
+MAX_REPLICATES = 100_000
 
 
 class Fit:
@@ -93,6 +98,38 @@ class Fit:
         from tsneural.sfs.fitting.posterior import spectrum_posterior
 
         return spectrum_posterior(self.objective, self.point.values, self.uncertainty, engine, options)
+
+    def bootstrap(
+        self,
+        num_replicates: int | None = None,
+        *,
+        progress: bool = False,
+        num_threads: int | None = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Fit the bootstraps, or resamplings of the blocks (200), and return each parameter's estimates."""
+        if self.resamples is None:
+            raise InputError(
+                "these data have no blocks to resample; fit a VCF or a tree sequence, or give bootstraps"
+            )
+        available = MAX_REPLICATES if self.resamples.are_blocks else len(self.resamples.spectra)
+        if num_replicates is None:
+            num_replicates = 200 if self.resamples.are_blocks else available
+        if whole_number("num_replicates", num_replicates) > available:
+            raise InputError(f"num_replicates must be at most {available:,}, not {num_replicates:,}")
+        estimates = refit(
+            self.objective,
+            self.point.values,
+            self.resamples,
+            num_replicates,
+            random_seed=self.random_seed,
+            executor=executor,
+            num_threads=num_threads,
+            progress=progress,
+            checkpoint=checkpoint,
+        )
+        return dict(zip(self.values, estimates.T, strict=True))
 
     def to_yaml(self) -> str:
         """Return the fitted model, laid out as the user wrote it."""
