@@ -220,7 +220,8 @@ def coverage_rows():
     ]
     covered = coverage(model, fits)
     work = "95% intervals that cover, 100 true tree sequences, 20 genomes x 10 Mb"
-    yield Row(work, listed(model, covered, ".0%"), result=f"{covered.mean():.0%} in all", target="88-99%")
+    result = f"{covered.mean():.0%} in all; {sum(not fit.converged for fit in fits)} fits flagged"
+    yield Row(work, listed(model, covered, ".0%"), result=result, target="88-99%")
     ts = simulate(model, 1e7, 1)
     yield Row("one such fit, default settings", duration(seconds(lambda: tsneural.fit_coalescent(model, ts))))
 

@@ -18,7 +18,7 @@ NUM_CHAINS = 64
 TUNING_STEPS = 100
 REPAIR_STEPS = (300, 800)  # at most; the second run only if the first has nearly mixed
 ACCEPTANCE = 0.57
-MAX_R_HAT, HOPELESS_R_HAT = 1.1, 1.35
+AMPLE_R_HAT, MAX_R_HAT, HOPELESS_R_HAT = 1.05, 1.1, 1.35
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _langevin(
         if step < TUNING_STEPS and step % 20 == 19:
             proposal = _Proposal.around(path[step // 2 : step + 1].reshape(-1, size), mode)
         kept = path[TUNING_STEPS : step + 1]
-        if len(kept) >= 100 and len(kept) % 50 == 0 and _r_hat(kept) < MAX_R_HAT:
+        if len(kept) >= 100 and len(kept) % 50 == 0 and _r_hat(kept) < AMPLE_R_HAT:
             break
     return kept
 
