@@ -85,7 +85,7 @@ def redraw(
     """
 
     def draw(limits: tuple[float, float]) -> np.ndarray:
-        return np.exp(rng.uniform(*np.log(limits), count))
+        return np.exp(rng.uniform(np.log(limits[0]), np.log(limits[1]), count))
 
     rows = np.tile(numbers, (count, 1))
     for piece in reversed(slices):

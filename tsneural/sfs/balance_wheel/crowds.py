@@ -4,16 +4,22 @@ Many lineages merge almost deterministically, at u' = -u (u + 1) / 2N for u line
 That tells of the recent past, and so of rare variants, which a few lineages cannot.
 """
 
+import functools
 import itertools
+import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tsneural.sfs.balance_wheel.stages import Histories, Stage
 
-CROWDS = (0.0, 2.0, 8.0, 32.0)
+CROWDS = (0.0, 2.0, 8.0, 24.0, 52.0, 96.0)
 STEPS = 12
 SQUARINGS = 8
+# Runs of crowds to take a divided difference over, by number of axes.
+_FINE_RUNS = [(0, 1), (2, 3), (4, 5), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6), (2, 5), (3, 6), (2, 6)]
+RUNS = {1: _FINE_RUNS, 2: _FINE_RUNS, 3: [(3, 4), (1, 3), (2, 4), (3, 5)]}
 
 
 def branch_lengths(histories: Histories) -> Tensor:
@@ -39,13 +45,32 @@ def branch_lengths(histories: Histories) -> Tensor:
     return length.T.unflatten(1, [len(CROWDS)] * num_axes)
 
 
+@functools.cache
+def lengths_to_rare_variants(num_axes: int) -> np.ndarray:
+    """Return the matrix from flat branch lengths to positive numbers much like entries of a spectrum.
+
+    The k-th derivative in a crowd's size counts the variants that k of its lineages carry.
+    """
+    columns = np.zeros((len(CROWDS), len(RUNS[num_axes])))
+    for column, (start, stop) in enumerate(RUNS[num_axes]):
+        run = CROWDS[start:stop]
+        for row, crowd in enumerate(run, start):
+            columns[row, column] = math.prod(
+                np.mean(run) / (other - crowd) for other in run if other != crowd
+            )
+    matrix = -functools.reduce(np.kron, [columns] * num_axes)
+    is_plain_length = np.abs(matrix.sum(0)) > 1e-6
+    matrix[:, is_plain_length] *= -1
+    return matrix[:, matrix[1:].any(0)].astype(np.float32)
+
+
 def _move(lineages: Tensor, chances: Tensor) -> Tensor:
     return (chances[:, :, None] * lineages[:, None]).sum(0)
 
 
 def _mesh(stage: Stage) -> Tensor:
     """Steps lengthen geometrically into the past, as the lineages thin out."""
-    pace = (4 / stage.end_size).sum(0) + stage.migration.sum((0, 1))
+    pace = (8 / stage.end_size).sum(0) + stage.migration.sum((0, 1))
     stretch = torch.log1p(stage.duration * pace)
     even = torch.linspace(0, 1, STEPS + 1, dtype=pace.dtype, device=pace.device)[:, None]
     return torch.expm1(stretch * even) / torch.expm1(stretch)

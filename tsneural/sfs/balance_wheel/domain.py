@@ -16,7 +16,7 @@ SIZES = Ranges().size
 MAX_DURATION = Ranges().duration[1]
 MAX_MIGRATION = Ranges().migration[1]
 # One deme's encoders see only the path of its size, however that is cut.
-MAX_ONE_DEME_SLICES = 1000
+MAX_ONE_DEME_SLICES = 200
 MAX_ONE_DEME_DURATION = MAX_SLICES * MAX_DURATION
 ROUNDING = 1 + 1e-6
 

@@ -110,8 +110,8 @@ def _projection(old: int, new: int) -> np.ndarray:
 def one_deme_examples(task: Task) -> dict[str, np.ndarray]:
     """Return spectra and padded steps, of constant epochs if ``task.constant``."""
     rng = np.random.default_rng(task.seed)
-    ranges = {"growth_chance": 0} if task.constant else {}
-    batches = list(training_batches(rng, num_demes=1, count=task.num_examples, **ranges))
+    growth_chance = 0 if task.constant else 0.75
+    batches = list(training_batches(rng, num_demes=1, count=task.num_examples, growth_chance=growth_chance))
     length = 1 + MAX_SLICES * (1 if task.constant else STEPS_OF_GROWTH)
     durations, sizes = [], []
     for slices, numbers, _ in batches:

@@ -14,12 +14,16 @@ import torch
 from torch import Tensor, nn
 
 from tsneural.sfs.balance_wheel import lineages
-from tsneural.sfs.balance_wheel.crowds import CROWDS, branch_lengths
+from tsneural.sfs.balance_wheel.crowds import CROWDS, branch_lengths, lengths_to_rare_variants
 from tsneural.sfs.balance_wheel.predictor import Mixture, Predictor, Whitening, to_mixture
 from tsneural.sfs.balance_wheel.stages import Histories
 
 # By number of axes, the small samples whose exact spectra are read. The mixture is matched to the first.
-SMALL_SAMPLES = {1: [(8,)], 2: [(4, 4), (8, 0), (0, 8), (6, 2), (2, 6)], 3: [(3, 3, 3)]}
+SMALL_SAMPLES: dict[int, list[tuple[int, ...]]] = {
+    1: [(8,)],
+    2: [(4, 4), (8, 0), (0, 8), (6, 2), (2, 6)],
+    3: [(3, 3, 3)],
+}
 ORDERS = {num_axes: sum(samples[0]) for num_axes, samples in SMALL_SAMPLES.items()}
 
 
@@ -54,7 +58,7 @@ def _tuple_indices(num_axes: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     for axes in itertools.permutations(range(num_axes), size):
         counts = (dict(zip(axes, c, strict=True)) for c in lineages.configurations(size, ORDERS[size]))
         ages.append([position[tuple(c.get(axis, 0) for axis in range(num_axes))] for c in counts])
-        lengths.append(np.moveaxis(grid, axes, range(size))[(..., *[0] * (num_axes - size))])
+        lengths.append(np.moveaxis(grid, axes, range(size)).reshape(*grid.shape[:size], -1)[..., 0])
     return np.array(ages), np.array(lengths)
 
 
@@ -80,14 +84,9 @@ def summarise(messages: Messages) -> Summary:
     num_known = int(np.prod(np.add(SMALL_SAMPLES[messages.num_axes][0], 1))) - 2
     scale = spectra[:, :num_known].sum(1, keepdim=True)
     spectra = spectra / scale
-    features = [(spectra + 1e-5).log(), (lengths.flatten(1)[:, 1:] / scale).log()]
-    if messages.num_axes > 1:
-        # Differences along every axis leave the length that the crowds share.
-        shared = lengths
-        for axis in range(1, lengths.ndim):
-            shared = shared.narrow(axis, 0, 1) - shared.narrow(axis, 1, len(CROWDS) - 1)
-        features.append(((-shared.flatten(1) / scale).clamp(min=0) + 1e-3).log())
-    return Summary(torch.cat(features, dim=1), spectra[:, :num_known], scale)
+    to_rare = torch.as_tensor(lengths_to_rare_variants(messages.num_axes), device=ages.device)
+    rare = (lengths.flatten(1) @ to_rare / scale).clamp(min=0)
+    return Summary(torch.cat([spectra + 1e-5, rare + 2e-3], dim=1).log(), spectra[:, :num_known], scale)
 
 
 class TupleLayer(nn.Module):
@@ -148,9 +147,9 @@ class TupleLayer(nn.Module):
 class GraphNetwork(nn.Module):
     """From the messages that reach one, two or three sampled demes to a mixture over them."""
 
-    def __init__(self, width: int = 192, num_components: int = 40) -> None:
+    def __init__(self, width: int = 160, num_components: int = 40) -> None:
         super().__init__()
-        self.pairs = TupleLayer(2, width=width, depth=4, num_components=num_components)
+        self.pairs = TupleLayer(2, width=width, depth=3, num_components=num_components)
         self.singles = TupleLayer(1, width=64, depth=2, num_components=20)
         self.triples = TupleLayer(3, width=128, depth=3, num_components=num_components, pair_width=width)
 

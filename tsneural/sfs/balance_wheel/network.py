@@ -1,6 +1,7 @@
 """The general network as one torch module."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +17,9 @@ from tsneural.files import PathLike
 from tsneural.nn import Weights, load_weights, save_weights
 from tsneural.nn.devices import Device, resolve_device, seeded_torch
 from tsneural.sfs.balance_wheel import domain, size_paths
-from tsneural.sfs.balance_wheel.graph_network import GraphNetwork, Messages, pass_messages
+from tsneural.sfs.balance_wheel.graph_network import GraphNetwork, pass_messages
 from tsneural.sfs.balance_wheel.likelihood import LogLikelihood
-from tsneural.sfs.balance_wheel.one_deme import OneDemeNetwork, to_steps
+from tsneural.sfs.balance_wheel.one_deme import OneDemeNetwork, Steps, to_steps
 from tsneural.sfs.balance_wheel.predictor import Mixture
 from tsneural.sfs.balance_wheel.stages import Histories, to_histories
 from tsneural.sfs.solver import FLOOR
@@ -27,6 +28,18 @@ KIND = "balance-wheel"
 SHIPPED_WEIGHTS = Path(__file__).with_name("balance_wheel.safetensors")
 ROWS_AT_ONCE = 2048  # passing messages takes many small operations, which a large batch shares
 CACHED_ROWS = {1: 256, 2: 128, 3: 16}  # by axes: the rows whose working arrays stay in a CPU's cache
+CACHED_STEPS = 16_384
+
+
+def _without_autocast(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A surrounding network may use half precision, which is too coarse for a spectrum."""
+
+    @functools.wraps(method)
+    def exact(self: "BalanceWheel", *arguments: Any, **keywords: Any) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return method(self, *arguments, **keywords)
+
+    return exact
 
 
 class BalanceWheel(nn.Module):
@@ -43,7 +56,7 @@ class BalanceWheel(nn.Module):
             self.graph_network = GraphNetwork()
         with seeded_torch(random_seed):
             self.one_deme = OneDemeNetwork()
-        self.eval()
+        self.float().eval()
 
     @classmethod
     def load(cls, path: PathLike | None = None, *, device: Device | None = None) -> Self:
@@ -96,6 +109,7 @@ class BalanceWheel(nn.Module):
             inside[valid[group]] = domain.rows_inside(to_histories(slices, numbers[group])).cpu().numpy()
         return inside.reshape(values.shape[:-1])
 
+    @_without_autocast
     def spectrum_of_sizes(
         self, size: Callable[[Tensor], Any], *, start_time: float, sample_size: int
     ) -> Tensor:
@@ -106,10 +120,9 @@ class BalanceWheel(nn.Module):
         sample_size = whole_number("sample_size", sample_size, minimum=2)
         domain.check_sample_size(sample_size, 1)
         steps, root_size = size_paths.sample_path(size, start_time, self.device)
-        pieces = zip(*(part.split(CACHED_ROWS[3]) for part in steps), strict=True)
-        mixtures = (self.one_deme(self.one_deme.ode(steps._make(piece))) for piece in pieces)
-        spectra = torch.cat([mixture.spectrum([sample_size]) for mixture in mixtures])
-        return _per_unit_rate(spectra, root_size.flatten()).view(*root_size.shape, sample_size + 1)
+        mixtures = self._one_deme_mixtures(self.one_deme.ode, steps)
+        spectra = torch.cat(list(_spectra(mixtures, [sample_size], root_size.flatten())))
+        return spectra.view(*root_size.shape, sample_size + 1)
 
     def spectrum_of_knots(self, times: Any, sizes: Any, *, sample_size: int) -> Tensor:
         """Return the spectrum of one deme whose log size is a monotone cubic through ``sizes`` [..., knot].
@@ -124,26 +137,30 @@ class BalanceWheel(nn.Module):
         self, slices: Sequence[Slice], numbers: Tensor, sample_sizes: Sequence[int]
     ) -> Iterator[Tensor]:
         """Yield spectra, some rows at a time, for rows of numbers that share these slices."""
-        step = CACHED_ROWS[len(sample_sizes)] if self.device.type == "cpu" else ROWS_AT_ONCE
         for rows in numbers.split(ROWS_AT_ONCE):
             histories = to_histories(slices, rows)
             domain.refuse_any(domain.breaches(histories))
-            mixtures = self._mixtures(slices, histories, step)
-            for mixture, root_size in zip(mixtures, histories.root_size.split(step), strict=True):
-                yield _per_unit_rate(mixture.spectrum(sample_sizes), root_size)
+            yield from _spectra(self._mixtures(slices, histories), sample_sizes, histories.root_size)
 
-    def _mixtures(self, slices: Sequence[Slice], histories: Histories, step: int) -> Iterator[Mixture]:
+    def _mixtures(self, slices: Sequence[Slice], histories: Histories) -> Iterator[Mixture]:
         if domain.demes_at_once(slices) > 1:
-            for messages in zip(*(part.split(step) for part in pass_messages(histories)), strict=True):
-                yield self.graph_network(Messages(*messages))
-            return
+            messages = pass_messages(histories)
+            return map(self.graph_network, self._pieces(messages, CACHED_ROWS[messages.num_axes]))
         constant = all(piece.epochs[0].constant for piece in slices)
         is_short = len(histories.stages) <= domain.MAX_SLICES
         encoder = self.one_deme.transformer if constant and is_short else self.one_deme.ode
-        steps = to_steps(histories, constant=constant)
-        for piece in zip(*(part.split(step) for part in steps), strict=True):
-            yield self.one_deme(encoder(steps._make(piece)))
+        return self._one_deme_mixtures(encoder, to_steps(histories, constant=constant))
 
+    def _one_deme_mixtures(self, encoder: nn.Module, steps: Steps) -> Iterator[Mixture]:
+        rows = min(CACHED_ROWS[1], 1 + CACHED_STEPS // steps.size.shape[1])
+        return (self.one_deme(encoder(piece)) for piece in self._pieces(steps, rows))
+
+    def _pieces(self, batch: Any, rows: int) -> Iterator[Any]:
+        """Split a named tuple of tensors by rows."""
+        parts = (part.split(rows if self.device.type == "cpu" else 32 * rows) for part in batch)
+        return map(batch._make, zip(*parts, strict=True))
+
+    @_without_autocast
     def _map(self, timeline: Timeline, values: Any, finish: Callable[[Tensor], Tensor]) -> Tensor:
         values = self._as_values(timeline, values)
         rows = values.reshape(values.shape[:-1].numel(), values.shape[-1])
@@ -202,8 +219,11 @@ def _checked_slices(timeline: Timeline, numbers: np.ndarray) -> tuple[Slice, ...
     return slices
 
 
-def _per_unit_rate(spectra: Tensor, root_size: Tensor) -> Tensor:
+def _spectra(mixtures: Iterator[Mixture], sample_sizes: Sequence[int], root_size: Tensor) -> Iterator[Tensor]:
     """Go from theta 1 to the solver's units, with its floor, which the corners take."""
-    inner = spectra.flatten(1)[:, 1:-1] * (4 * root_size[:, None])
-    floor = FLOOR * inner.sum(1, keepdim=True)
-    return torch.cat([floor, inner + floor, floor], dim=1).view(spectra.shape)
+    for mixture in mixtures:
+        spectra = mixture.spectrum(sample_sizes)
+        inner = spectra.flatten(1)[:, 1:-1] * (4 * root_size[: len(spectra), None])
+        root_size = root_size[len(spectra) :]
+        floor = FLOOR * inner.sum(1, keepdim=True)
+        yield torch.cat([floor, inner + floor, floor], dim=1).view(spectra.shape)

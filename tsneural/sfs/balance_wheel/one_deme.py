@@ -46,7 +46,7 @@ def to_steps(histories: Histories, *, constant: bool) -> Steps:
             continue
         # Steps crowd to the recent end, which is all that the fast rates see.
         even = torch.linspace(0, 1, STEPS_OF_GROWTH + 1, dtype=like.dtype, device=like.device)[:, None]
-        stretch = 0.7 * torch.log1p(300 * stage.duration / stage.end_size)
+        stretch = 2.5 + 0.25 * torch.log1p(300 * stage.duration / stage.end_size)
         age = torch.expm1(stretch * even) / torch.expm1(stretch)
         time = stage.duration * age.diff(dim=0)
         durations.append(time.flip(0))

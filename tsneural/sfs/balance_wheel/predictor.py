@@ -105,7 +105,7 @@ class Predictor(nn.Module):
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the last hidden state, and the raw numbers [..., row, component] for ``to_mixture``."""
         # Only these layers bear bfloat16, and only in training: a rounded spectrum would not be smooth.
-        quick = self.training and has_fast_bfloat16(state.device)
+        quick = self.training and self.output.weight.requires_grad and has_fast_bfloat16(state.device)
         with torch.autocast(state.device.type, torch.bfloat16, enabled=quick):
             for widen, narrow in zip(self.widen, self.narrow, strict=True):
                 gate, value = widen(functional.rms_norm(state, state.shape[-1:])).chunk(2, dim=-1)

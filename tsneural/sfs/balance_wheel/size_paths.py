@@ -30,7 +30,7 @@ def sample_path(
 ) -> tuple[Steps, Tensor]:
     """Return the steps in the root's units, and the root's sizes with the batch's shape."""
     start_time = positive_number("start_time", start_time)
-    edges = start_time * torch.tensor([0, *np.geomspace(FIRST_STEP, 1, NUM_STEPS)], device=device)
+    edges = torch.tensor(start_time * np.append(0, np.geomspace(FIRST_STEP, 1, NUM_STEPS)), device=device)
     times = torch.cat([(edges[1:] + edges[:-1]) / 2, edges[-1:]])
     try:
         sizes = size(times.clone())

@@ -28,8 +28,8 @@ PLAN = {
     "two_deme_examples": 64 * 2048,
     "three_deme_examples": 72 * 256,
     "one_deme_examples": 16 * 2048,  # for each encoder
-    "pair_steps": 16_000,
-    "triple_steps": 8_000,
+    "pair_steps": 13_000,
+    "triple_steps": 6_500,
     "single_steps": 2_500,
     "one_deme_steps": 6_000,
     "test_structures": 100,
@@ -160,7 +160,7 @@ class _Run:
 
         for encoder, _ in lessons:
             encoder.adapt(steps_of(lessons[0][1], slice(WHITENING_EXAMPLES), "cpu"))
-        self._train(network, loss, "one_deme_steps", learning_rate=2e-3)
+        self._train(network, loss, "one_deme_steps")
 
     def _examples(
         self,
@@ -190,7 +190,7 @@ class _Run:
         }
 
     def _train(
-        self, module: nn.Module, loss: Callable[[Step], Tensor], steps: str, learning_rate: float = 3e-3
+        self, module: nn.Module, loss: Callable[[Step], Tensor], steps: str, learning_rate: float = 2e-3
     ) -> None:
         train(
             module,
