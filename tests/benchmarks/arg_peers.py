@@ -20,7 +20,7 @@ def variant_data(genotypes, positions, length):
 
     calls = genotypes.reshape(len(genotypes), -1, 2)
     group = zarr.group()
-    group["call_genotype"] = calls
+    group.array("call_genotype", calls, chunks=(10_000, *calls.shape[1:]))
     group["call_genotype_phased"] = np.ones(calls.shape[:2], bool)
     group["variant_position"] = positions.astype(int)
     group["variant_allele"] = np.tile(["C", "T"], (len(calls), 1))

@@ -60,7 +60,10 @@ def rows():
         yield speed_row(f"{name}: time in process", ours["seconds"], peer["seconds"], target)
     yield Row("mean ratio of errors", "", "", f"{np.mean(ratios):.3f}", "at most 0.55")
     yield Row("mean gain in clade F1", "", "", f"{np.mean(gains):+.3f}", "at least 0.05")
+    yield from process_rows()
 
+
+def process_rows():
     with tempfile.TemporaryDirectory() as name:
         case, folder = simulate(SCENARIOS["constant"], 1), Path(name)
         vcf = case.write_vcf(folder / "input.vcf")

@@ -7,19 +7,18 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
-import tskit
 
 from tsneural.arg import segments
 from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
 from tsneural.arg.features import BLOCK
 from tsneural.arg.fit import ArgFit
+from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
 from tsneural.arg.record import Record
 from tsneural.arg.sites import MISSING
-from tsneural.arg.tables import JSON, add_provenance, build_tables, source_nodes
-from tsneural.data import Variants, load_trees, read_rate_map, read_variants
-from tsneural.data.formats import Format, format_of, is_path
-from tsneural.errors import InputError
+from tsneural.arg.tables import JSON, add_provenance, build_tables
+from tsneural.data import Variants
+from tsneural.data.formats import is_path
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
 from tsneural.parallel import Checkpoint, map_tasks, resolve_threads
@@ -27,8 +26,6 @@ from tsneural.seeds import resolve_seed
 
 logger = logging.getLogger(__name__)
 
-MAX_HAPLOTYPES = 1000
-MAX_RATE = 1e-3  # per base and generation
 TRAINED_RATIOS = (0.02, 8.0)  # of recombination to mutation
 DEFAULT_MEMORY_BYTES = 3e9  # unless told how many threads to use, use no more than fit in this
 
@@ -67,17 +64,11 @@ def infer_arg(
     start_time = time.time()
     random_seed = resolve_seed(random_seed)
     network = resolve_model(model, device)
-    trees = source if isinstance(source, tskit.TreeSequence) else None
-    if is_path(source) and format_of(source) is Format.TREES:
-        trees = load_trees(source)
-    variants = read_variants(
-        source if trees is None else trees, region=region, samples=samples, mask=mask, ancestral=ancestral
-    )
-    _check_samples(variants, trees)
+    variants, trees = read_input(source, samples, region=region, mask=mask, ancestral=ancestral)
     evidence = weigh(
         variants,
-        _read_rate("mutation_rate", mutation_rate, variants),
-        _read_rate("recombination_rate", recombination_rate, variants),
+        read_rate("mutation_rate", mutation_rate, variants),
+        read_rate("recombination_rate", recombination_rate, variants),
     )
     checksum = network.weights().checksum
     saved = None if checkpoint is None else Checkpoint(checkpoint, checksum, *vars(evidence.sites).values())
@@ -109,27 +100,6 @@ def infer_arg(
 
 def _path_of(value: Any) -> str | None:
     return os.fspath(value) if is_path(value) and os.path.exists(value) else None
-
-
-def _check_samples(variants: Variants, trees: tskit.TreeSequence | None) -> None:
-    n = variants.genotypes.shape[1]
-    if n > MAX_HAPLOTYPES:
-        raise InputError(
-            f"there are {n:,} haplotypes, over the limit of {MAX_HAPLOTYPES:,}; choose at most "
-            f"{MAX_HAPLOTYPES // variants.ploidy.max():,} individuals with samples= (--samples)"
-        )
-    if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
-        raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")
-
-
-def _read_rate(name: str, rate: Any, variants: Variants) -> tskit.RateMap:
-    span = (variants.positions[0], variants.positions[-1])
-    rates = read_rate_map(
-        rate, sequence_length=variants.sequence_length, contig=variants.contig, region=span, name=name
-    )
-    if rates.mean_rate > MAX_RATE:
-        raise InputError(f"{name} is {rates.mean_rate:.3g}; give it per base and generation, such as 1.25e-8")
-    return rates
 
 
 def _decode(

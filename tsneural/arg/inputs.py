@@ -1,0 +1,61 @@
+"""Reading the genotypes and rates of an inference, and refusing what Mainspring cannot take."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tskit
+
+from tsneural.arg.tables import source_nodes
+from tsneural.data import Variants, load_trees, read_rate_map, read_variants
+from tsneural.data.formats import Format, format_of, is_path
+from tsneural.data.records import ABSENT
+from tsneural.data.samples import choose_individuals
+from tsneural.data.sites import SiteStream
+from tsneural.data.sources import open_source
+from tsneural.errors import InputError
+
+MAX_HAPLOTYPES = 1000
+MAX_RATE = 1e-3  # per base and generation
+
+
+def read_input(source: Any, samples: Any, **options: Any) -> tuple[Variants, tskit.TreeSequence | None]:
+    """Return the variants, and the tree sequence that they came from, if any."""
+    if is_path(source) and format_of(source) is Format.TREES:
+        source = load_trees(source)
+    trees = source if isinstance(source, tskit.TreeSequence) else None
+    samples = list(samples) if isinstance(samples, Iterator) else samples  # it is read twice
+    if is_path(source) or trees is not None:
+        _check_first_site(source, samples, options)
+    variants = read_variants(source, samples=samples, **options)
+    _check_ploidies(variants.ploidy)
+    if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
+        raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")
+    return variants, trees
+
+
+def _check_first_site(source: Any, samples: Any, options: dict[str, Any]) -> None:
+    """Refuse too large a sample before a whole chromosome of it is read."""
+    opened = open_source(source)
+    chosen = choose_individuals(opened, samples)
+    if 2 * len(chosen) > MAX_HAPLOTYPES:
+        for sites in SiteStream(opened, chosen, **options):
+            return _check_ploidies(np.count_nonzero(sites.genotypes[0] != ABSENT, axis=1))
+
+
+def _check_ploidies(ploidy: np.ndarray) -> None:
+    if ploidy.sum() > MAX_HAPLOTYPES:
+        raise InputError(
+            f"there are {ploidy.sum():,} haplotypes, over the limit of {MAX_HAPLOTYPES:,}; choose at most "
+            f"{MAX_HAPLOTYPES // ploidy.max():,} individuals with samples= (--samples)"
+        )
+
+
+def read_rate(name: str, rate: Any, variants: Variants) -> tskit.RateMap:
+    span = (variants.positions[0], variants.positions[-1])
+    rates = read_rate_map(
+        rate, sequence_length=variants.sequence_length, contig=variants.contig, region=span, name=name
+    )
+    if rates.mean_rate > MAX_RATE:
+        raise InputError(f"{name} is {rates.mean_rate:.3g}; give it per base and generation, such as 1.25e-8")
+    return rates
