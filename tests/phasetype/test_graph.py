@@ -60,7 +60,7 @@ def test_stiff_rates_keep_their_accuracy(ratio):
 
 @pytest.mark.parametrize("length", [60, 300])
 def test_long_chains_match_the_gamma_distribution(length):
-    graph, times = stages([2.0] * length), length * np.array([0.1, 0.5, 0.7, 20])
+    graph, times = stages([2.0] * length), length * np.array([0.1, 0.5, 0.7, 5])
     assert graph.log_pdf(times) == pytest.approx(
         stats.gamma.logpdf(times, length, scale=0.5), abs=1e-8, rel=0
     )

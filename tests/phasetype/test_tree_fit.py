@@ -6,7 +6,7 @@ import msprime
 import numpy as np
 import pytest
 
-from tsneural import InputError, Model, fit_coalescent
+from tsneural import InputError, Model, fit_coalescent, infer_arg
 from tsneural.cli import main
 from tsneural.phasetype import Calibration, from_demes
 from tsneural.phasetype.calibration import _simulable
@@ -179,6 +179,24 @@ def test_a_calibration_removes_the_bias_and_resumes(ts, files, tmp_path):
     assert len(calls) == 8 + 1
     assert posterior.mean == pytest.approx(fit_coalescent(model, ts, **QUICK).mean, rel=0.15)
     assert "Corrected for the bias" in posterior.summary()
+
+
+def test_mainsprings_bias_is_recognised_and_corrected():
+    import torch
+
+    graph, rates = constant(10_000), {"mutation_rate": 1e-8, "recombination_rate": 2e-8}
+    truth = msprime.sim_mutations(simulate({"A": 3}, 1.5e6, 2, graph), 1e-8, random_seed=2)
+    ts, threads = infer_arg(truth, **rates, ancestral="unknown", num_threads=1), torch.get_num_threads()
+    naive = fit_coalescent(graph, ts, calibration=False, **QUICK)
+    corrected = fit_coalescent(graph, ts, num_threads=2, **QUICK)
+    aim = fit_coalescent(graph, truth, **QUICK).mean
+    assert naive.hpd()[0, 1] < aim
+    assert corrected.median == pytest.approx(aim, rel=0.15)
+    assert corrected.predictive_check()[0].gap < 0.6 * naive.predictive_check()[0].gap
+    assert "bias of Mainspring" in corrected.summary() and torch.get_num_threads() == threads
+    metadata = {"tsneural": ts.metadata["tsneural"] | {"weights_checksum": "0"}}
+    with pytest.raises(InputError, match="other weights"):
+        fit_coalescent(graph, edited(ts, lambda tables: setattr(tables, "metadata", metadata)))
 
 
 def test_linear_growth_is_simulated_in_pieces():

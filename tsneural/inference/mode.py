@@ -93,7 +93,7 @@ def _steps_along_wall(
     partnered = [free + np.outer(unit, blocked) for unit in np.eye(len(free))]
     for basis in (free, np.vstack([free, blocked]), *partnered):
         if len(basis):
-            triangle = np.linalg.qr((basis @ np.linalg.inv(axes)).T, mode="r")
+            triangle = np.linalg.qr((basis @ np.linalg.inv(axes)).T).R
             yield _limited_step(np.linalg.solve(triangle.T, basis), gradient, target.space.bounded)
 
 

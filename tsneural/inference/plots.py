@@ -1,6 +1,7 @@
 """Pictures of priors, schedules and posteriors. Only plotting imports this module."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -162,7 +163,7 @@ def animate(posterior: Posterior, truth: Truth, max_frames: int) -> FuncAnimatio
         title.set_text(f"iteration {iteration}")
         for i, patch in stairs.items():
             values = posterior.history[iteration, :, i]
-            patch.set_data(np.histogram(values, patch.get_data().edges)[0] / len(values))
+            patch.set_data(np.histogram(values, patch.get_data()[1])[0] / len(values))
         return [title, *stairs.values()]
 
     frames = np.unique(np.linspace(0, len(posterior.history) - 1, max_frames).astype(int))
@@ -197,11 +198,11 @@ def _curves(posterior: Posterior, curves: Mapping[str, np.ndarray]) -> Figure:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 

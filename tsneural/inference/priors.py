@@ -64,7 +64,8 @@ class GaussPrior(Prior):
             mean, std = (low + high) / 2, (high - low) / 2 / NormalDist().inv_cdf((1 + probability(prob)) / 2)
         if not isinstance(mean, numbers.Real) or not math.isfinite(mean):
             raise InputError(f"mean must be a finite number, not {mean!r}")
-        self.mean, self.std = float(mean), positive_number("std", std)
+        self.mean: float = float(mean)
+        self.std: float = positive_number("std", std)
 
     def _interval(self, ci: Sequence[float]) -> tuple[float, float]:
         try:

@@ -1,10 +1,11 @@
 """Measuring how a method of inference distorts coalescence times, on simulations of the fitted model."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import demes
@@ -12,6 +13,7 @@ import numpy as np
 import tskit
 
 from tsneural.errors import InputError, positive_number
+from tsneural.parallel import resolve_threads
 from tsneural.phasetype.pair_times import Group, covered_span, mean_time, pair_classes, tabulate
 from tsneural.phasetype.sources import provenances
 
@@ -50,9 +52,14 @@ class Calibration:
     def identity(self) -> tuple[object, ...]:
         return self.name, self.mutation_rate, self.recombination_rate, self.length
 
-    @classmethod
+    @contextlib.contextmanager
+    def running(self, num_genomes: int, num_threads: int | None) -> Iterator[int | None]:
+        """Prepare for a round of simulations, and yield the number to run at once."""
+        yield num_threads
+
+    @staticmethod
     def of_mainspring(
-        cls, *trees: tskit.TreeSequence, weights: Any = None, length: float | None = None
+        *trees: tskit.TreeSequence, weights: Any = None, length: float | None = None
     ) -> "Calibration":
         """Return the calibration for Mainspring's output, with the weights and rates that it records."""
         from tsneural.arg.network import resolve_model
@@ -79,7 +86,19 @@ class Calibration:
         mutation, recombination, polarised = np.average(rates, axis=0, weights=shares).tolist()
         infer = functools.partial(_run_mainspring, weights, mutation, recombination, polarised)
         name = f"Mainspring (weights {checksum[:8]}, {polarised:.0%} of sites polarised)"
-        return cls(infer, mutation, recombination, length, name)
+        return _OfMainspring(infer, mutation, recombination, length, name)
+
+
+class _OfMainspring(Calibration):
+    @contextlib.contextmanager
+    def running(self, num_genomes: int, num_threads: int | None) -> Iterator[int | None]:
+        from tsneural.arg.infer import DEFAULT_MEMORY_BYTES
+        from tsneural.arg.segments import segment_bytes
+        from tsneural.nn.devices import torch_threads
+
+        fitting = max(1, int(DEFAULT_MEMORY_BYTES // segment_bytes(num_genomes, 4)))
+        with torch_threads(1):  # or threads that each set and restore it could leave it changed
+            yield num_threads or min(resolve_threads(None), fitting)
 
 
 def _run_mainspring(
@@ -149,8 +168,8 @@ def run_trial(trial: Trial) -> dict[str, np.ndarray]:
     cuts = np.cumsum([group.size for group in groups])[:-1]
     true_nodes, nodes = (np.split(ts.samples(), cuts) for ts in (truth, inferred))
     # The truth is compared where there are inferred trees, block for block.
-    span = [inferred.edges_left.min(), min(inferred.edges_right.max(), trial.length)]
-    blocks = np.linspace(*span, BLOCKS_PER_SIMULATION + 1)
+    left, right = inferred.edges_left.min(), min(inferred.edges_right.max(), trial.length)
+    blocks = np.linspace(left, right, BLOCKS_PER_SIMULATION + 1)
     scale = trial.mean_time / mean_time(tabulate(inferred, nodes, groups, blocks), groups)
     return {
         "true": tabulate(truth, true_nodes, groups, blocks, scale),

@@ -153,7 +153,8 @@ def _sparse_sweep(
     edges = chain.sources.astype(np.uint32), chain.targets.astype(np.uint32)
     leaves, exits = np.bincount(chain.sources, rates, size), np.bincount(chain.sources, rates * ends, size)
     vector, now, scale, absorbed = np.append(chain.start[:-1], 0), 0.0, 0.0, chain.start[-1]
-    logs, cdf, tape = np.full(len(times), np.nan), np.full(len(times), np.nan), []
+    logs, cdf = np.full((2, len(times)), np.nan)
+    tape: list[tuple[np.ndarray, float, float, int]] = []
     for i, time in enumerate(times.tolist()):
         length = time - now
         while len(tape) < MAX_SPARSE_STEPS + i:

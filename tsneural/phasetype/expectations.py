@@ -23,7 +23,7 @@ def accumulated(
     parts: Sequence[Stage], numbers: np.ndarray, ploidy: float, reward: Reward, power: int
 ) -> np.ndarray:
     """Return the first raw moments of a reward, a row for each power and a column for each initial state."""
-    ahead = np.empty(0)
+    ahead: np.ndarray = np.empty((0, 0))
     for position, part in reversed(list(enumerate(parts))):
         rewards, start = np.concatenate([np.zeros(FIRST_LIVE), reward(position, part)]), numbers[part.time]
         if position == len(parts) - 1:

@@ -12,6 +12,7 @@ from tsneural.inference.mode import find_modes
 from tsneural.inference.sampler import make_target, tempered_modes
 from tsneural.phasetype.binning import Histogram
 from tsneural.phasetype.fitting import scattered
+from tsneural.phasetype.observations import summed
 
 _TARGET_OPTIONS = ("prior", "fixed", "tied", "lower", "upper")
 
@@ -53,17 +54,15 @@ class HistogramFit:
         return np.sum([histogram.value(points) for histogram in self.histograms], axis=0)
 
     def _value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = zip(*(each.value_and_gradient(points) for each in self.histograms), strict=True)
-        return sum(values), sum(gradients)
+        return summed(histogram.value_and_gradient(points) for histogram in self.histograms)
 
     def _distance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = zip(*(each.distance(points) for each in self.histograms), strict=True)
-        return sum(values), sum(gradients)
+        return summed(histogram.distance(points) for histogram in self.histograms)
 
     def _linkage(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.variability is not None
         scores, sensitivities = zip(*(histogram.scores(point) for histogram in self.histograms), strict=True)
-        return sum(sensitivities), self.variability(list(scores))
+        return np.sum(sensitivities, axis=0), self.variability(list(scores))
 
     def _moment_gaps(self, points: np.ndarray, count: int) -> np.ndarray:
         return np.hstack([histogram.moment_gaps(points, count) for histogram in self.histograms])

@@ -141,7 +141,9 @@ _space = functools.lru_cache(maxsize=32)(_Space)
 
 
 @functools.lru_cache(maxsize=32)
-def _edges(space: _Space, routes: tuple[tuple[int, int], ...]) -> tuple[np.ndarray, ...]:
+def _edges(
+    space: _Space, routes: tuple[tuple[int, int], ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return sources, targets, coefficients and channels: coalescence in each deme, then each route."""
     counts, edges = space.counts, []
     num_colours, num_demes = counts.shape[1:]
@@ -156,8 +158,8 @@ def _edges(space: _Space, routes: tuple[tuple[int, int], ...]) -> tuple[np.ndarr
         here = counts[:, colour, deme]
         add(1 + deme, here * (here - 1) / 2, -units[colour, deme])
         add(1 + deme, here * counts[:, :colour, deme].sum(axis=1), None)
-    for colour, (channel, (here, there)) in itertools.product(range(num_colours), enumerate(routes)):
-        add(1 + num_demes + channel, counts[:, colour, here], units[colour, there] - units[colour, here])
+    for colour, (channel, (origin, goal)) in itertools.product(range(num_colours), enumerate(routes)):
+        add(1 + num_demes + channel, counts[:, colour, origin], units[colour, goal] - units[colour, origin])
     sources, targets, coefficients, channels = map(np.concatenate, zip(*edges, strict=True))
     return sources.astype(np.uint32), targets.astype(np.uint32), coefficients, channels
 

@@ -1,7 +1,7 @@
 """The likelihood of observed times or counts under a graph. Its cost does not grow with their number."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,12 @@ def as_observations(observed: Any, num_columns: int) -> np.ndarray:
     return table
 
 
+def summed(terms: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Add up values, and their gradients."""
+    values, gradients = zip(*terms, strict=True)
+    return np.sum(values, axis=0), np.sum(gradients, axis=0)
+
+
 def compress(times: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
     """Return ascending nodes, and weights with which they give the sum of any smooth function over ``times``.
 
@@ -86,7 +92,7 @@ class Observations:
         if self._are_counts and any((c % 1).any() or c.max() > MAX_COUNT for c in self._columns):
             raise InputError(f"with a mutation_rate, observations must be whole numbers up to {MAX_COUNT:,}")
         self._nodes = self._compressed(PANEL_WIDTH)
-        self._sample_moments: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._sample_moments: dict[int, np.ndarray] = {}
 
     def likelihood(self) -> Likelihood:
         is_exact = all(
@@ -103,9 +109,8 @@ class Observations:
         )
 
     def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        terms = [d.log_likelihood(points, *n) for d, n in zip(self._distributions, self._nodes, strict=True)]
-        values, gradients = zip(*terms, strict=True)
-        return sum(values), sum(gradients)
+        pairs = zip(self._distributions, self._nodes, strict=True)
+        return summed(distribution.log_likelihood(points, *nodes) for distribution, nodes in pairs)
 
     def value(
         self, points: np.ndarray, nodes: list[tuple[np.ndarray, np.ndarray]] | None = None

@@ -26,11 +26,9 @@ def plot_graph(space: StateSpace, rates: np.ndarray, ax: Axes | None) -> Axes:
     ax = ax or plt.subplots(figsize=tuple(size), layout="constrained")[1]
     is_absorbing = np.bincount(space.sources, minlength=len(labels)) == 0
     boxes = []
-    for place, label, chance, ends in zip(places, labels, space.start, is_absorbing, strict=True):
+    for (x, y), label, chance, ends in zip(places, labels, space.start, is_absorbing, strict=True):
         colour = "#b9d8ee" if chance else "0.75" if ends else "white"
-        boxes.append(
-            ax.text(*place, label, ha="center", va="center", bbox={"boxstyle": "round", "fc": colour})
-        )
+        boxes.append(ax.text(x, y, label, ha="center", va="center", bbox={"boxstyle": "round", "fc": colour}))
     pairs, inverse = np.unique([space.sources, space.targets], axis=1, return_inverse=True)
     for (source, target), rate in zip(pairs.T, np.bincount(inverse.ravel(), rates), strict=True):
         start, end = places[source], places[target]

@@ -1,6 +1,7 @@
 """The time to the common ancestor of some samples, for batches of parameter values."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Process:
     def _groups(self, points: np.ndarray) -> Iterator[tuple[list[int], np.ndarray, list[Stage], Program]]:
         timeline = self.timeline
         numbers = timeline.offset + points @ timeline.matrix.T
-        is_valid = np.ones(len(points), bool)
+        is_valid: Any = np.ones(len(points), bool)
         if timeline.model is not None:
             is_valid = ~timeline.model.validity.broken(points).any(axis=1)
         groups: dict[bytes, list[int]] = {}

@@ -126,7 +126,9 @@ def _calibrate(
         ]
         saved = checkpoint and checkpoint.part((values.tolist(), seeds.tolist()))
         description = f"simulations, round {len(rounds) + 1} of {len(ROUND_SHARES)}"
-        rounds.append(map_tasks(run_trial, trials, checkpoint=saved, description=description, **parallel))
+        with method.running(trees[0].num_samples, parallel["num_threads"]) as num_threads:
+            settings: dict[str, Any] = parallel | {"num_threads": num_threads, "description": description}
+            rounds.append(map_tasks(run_trial, trials, checkpoint=saved, **settings))
         blurs = _blurs(pairs, [result for results in rounds[1:] or rounds for result in results])
     assert blurs is not None
     return blurs, length * sum(map(len, rounds))
