@@ -26,7 +26,8 @@ def test_import_and_help_load_no_framework():
 def test_a_spectrum_changes_nothing_in_the_process_and_loads_no_network():
     code = """
 import logging, os, sys, warnings, numpy, tsneural, demes
-state = lambda: (dict(os.environ), list(logging.root.handlers), numpy.geterr(), warnings.filters[0][0] == 'once')
+state = lambda: (dict(os.environ), list(logging.root.handlers), numpy.geterr(),
+    any(entry[0] == 'once' for entry in warnings.filters))
 before = state()
 tsneural.expected_sfs(demes.from_ms("-eN 1 2", N0=10), {"deme1": 4})
 print(state() == before, "torch" in sys.modules, "jax" in sys.modules)

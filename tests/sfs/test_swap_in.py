@@ -175,6 +175,26 @@ def test_the_hosts_are_never_patched():
     assert set(seen) == {type}
 
 
+def test_an_object_traces_through_its_methods():
+    class Growth:
+        duration = 0.3
+
+        def __call__(self, params, ns):
+            return self.solve(params[0], ns)
+
+        def solve(self, size, ns):
+            return moments.Demographics1D.growth([size, self.duration], ns)
+
+    assert error(swap_in(Growth(), ns=[6], lower=[0.1], upper=[None])([3], [6]), Growth()([3], [6])) < 1e-3
+
+
+def test_the_hosts_own_error_is_not_taken_for_a_mismatch():
+    late_pulse = dadi.Demographics2D.vic_no_mig_admix_late
+    assert swap_in(late_pulse, ns=(20, 20), lower=[0.01] * 3, upper=[None, 0.9, 0.9]).engine == "solver"
+    fast = {"lower": [5, 5, 1, 10], "upper": [None, 100, 3, 20]}
+    assert swap_in(moments.Demographics2D.split_mig, ns=(10, 10), **fast).engine == "solver"
+
+
 def test_branches_on_parameters_come_out_right():
     model, ns = dadi.Demographics2D.bottlegrowth_split_mig, (4, 4)
     swapped = swap_in(model, ns=ns, lower=[0.1] * 5, upper=[3] * 5)

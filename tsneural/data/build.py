@@ -34,8 +34,8 @@ from tsneural.errors import InputError, whole_number
 
 logger = logging.getLogger(__name__)
 
-# By default blocks are about 100 kb or longer, so that linkage between them is weak.
-BLOCK_LENGTH = 2_000_000  # recent ancestors and migrants link sites over megabases
+# Recent ancestors and migrants link sites over megabases.
+BLOCK_LENGTH = 2_000_000
 FEWEST_BLOCKS, MOST_BLOCKS = 20, 100
 FEWEST_USEFUL_BLOCKS = 10
 # A longer stretch without SNPs is taken for a gap in the data, which must not make empty blocks.

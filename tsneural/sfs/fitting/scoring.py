@@ -10,6 +10,7 @@ MAX_LOG_STEP = 1.0
 STRICT_MARGIN = 1e-6  # keeps the two sides of a strict inequality apart, in logs
 MIN_DAMPING = 1e-7
 MAX_CORRECTIONS = 3
+MAX_STALLS = 4
 PUSHING_GAIN = 0.01
 
 
@@ -58,7 +59,7 @@ def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_ite
     point = objective.in_logs(values)
     if not len(objective.free):
         return Climb(values, point.log_likelihood, True)
-    damping = None
+    damping, best, stalls = None, point, 0
     for _ in range(max_iterations):
         # Counts far above the model's curve the likelihood more than Fisher's weights know.
         information = point.slopes * ((point.expected + objective.likelihood.counts) / 2) @ point.slopes.T
@@ -69,7 +70,13 @@ def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_ite
         better = better or _leap(objective, point, information, tolerance)
         if better is None:
             return Climb(point.values, point.log_likelihood, True)
-        point = objective.in_logs(better.values)
+        # The step was judged on the old point's time steps. On a plateau its gain may be their error alone.
+        reached = objective.attempt(better.values, np.diag(better.values)[objective.free])
+        if reached and reached.log_likelihood > best.log_likelihood + tolerance / 10:
+            best, stalls = reached, 0
+        elif reached is None or (stalls := stalls + 1) > MAX_STALLS:
+            return Climb(best.values, best.log_likelihood, reached is not None)
+        point = reached
     return Climb(point.values, point.log_likelihood, False)
 
 

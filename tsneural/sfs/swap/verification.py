@@ -16,6 +16,7 @@ NUM_TRACES = 24
 TYPICAL_GAP, WORST_GAP = 0.025, 0.1
 MILD = (0.2, 1.0)  # values at which the hosts are quick and accurate
 QUICK_SAMPLE, CAREFUL_SAMPLE = 10, 20
+PROJECTED_SAMPLE = 3
 QUICK_GRID, QUICK_GRID_SAMPLE = (12, 16, 20), 3
 
 
@@ -56,7 +57,13 @@ def obstacle(
                 f"{teacher.name} fails at all values tried ({failures[0][1]}); "
                 "check ns and the number of bounds, and pass any further arguments as func_args"
             )
-        return _mismatch(teacher, traced[: NUM_CHECKS if len(lower) else 1], ns)
+        points = traced[: NUM_CHECKS if len(lower) else 1]
+        mismatch = _mismatch(teacher, points, ns)
+        # Bounds may allow only fast migration between large demes, where moments itself errs widely.
+        tamed = [np.where(abs(point) > 2 * MILD[1], np.sign(point) * MILD[1], point) for point in points]
+        if mismatch and not np.array_equal(tamed, points) and not _mismatch(teacher, tamed, ns):
+            return None
+        return mismatch
 
 
 def _works(teacher: FunctionTeacher, params: np.ndarray, ns: tuple[int, ...]) -> bool:
@@ -67,13 +74,10 @@ def _works(teacher: FunctionTeacher, params: np.ndarray, ns: tuple[int, ...]) ->
 
 
 def _mismatch(teacher: FunctionTeacher, points: list[np.ndarray], ns: tuple[int, ...]) -> str | None:
-    """Small samples are quick. A gap that is only the host's error closes on larger ones."""
+    """Small samples are quick. A gap that is only the host's error closes on larger ones, projected."""
     quick = QUICK_GRID_SAMPLE if teacher.takes_grid else QUICK_SAMPLE
-    attempts = (
-        (tuple(min(n, quick) for n in ns), QUICK_GRID),
-        (ns, None),
-        (tuple(max(n, CAREFUL_SAMPLE) for n in ns), None),
-    )
+    large = tuple(max(n, CAREFUL_SAMPLE if len(ns) > 2 else 2 * CAREFUL_SAMPLE) for n in ns)
+    attempts = [(tuple(min(n, quick) for n in ns), QUICK_GRID), (ns, None), (large, None)]
     gaps = np.full(len(points), np.inf)
     for sizes, grid in dict.fromkeys(attempts):
         for i in np.argsort(gaps):
@@ -93,4 +97,7 @@ def _gap(
         return np.inf
     if ours.folded != theirs.folded or not np.array_equal(ours.mask, theirs.mask):
         return np.inf
-    return float(rms_error(ours.compressed(), theirs.compressed()))
+    pairs = [(ours, theirs)]
+    if grid is None and min(ns) > PROJECTED_SAMPLE:
+        pairs.append(tuple(spectrum.project([PROJECTED_SAMPLE] * len(ns)) for spectrum in (ours, theirs)))
+    return min(float(rms_error(a.compressed(), b.compressed())) for a, b in pairs if a.count())

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -63,7 +64,7 @@ class Rebinder:
         if isinstance(value, functools.partial):
             return functools.partial(self(value.func), *map(self, value.args), **self(value.keywords))
         if isinstance(value, types.MethodType):
-            return types.MethodType(self(value.__func__), value.__self__)
+            return types.MethodType(self(value.__func__), self._instance(value.__self__))
         # Copied, so that a cache of the user's never holds both kinds of result.
         if type(value) is dict and len(value) <= _MAX_CONTAINER:
             copy = self._remember(value, {})
@@ -77,6 +78,23 @@ class Rebinder:
 
     def _remember(self, original: Any, copy: Any) -> Any:
         self._copies[id(original)] = original, copy
+        return copy
+
+    def _instance(self, instance: Any) -> Any:
+        """Copy the owner of a method, so that the other methods that it calls are rebound too."""
+        kind = type(instance)
+        if id(instance) in self._copies:
+            return self._copies[id(instance)][1]
+        if (
+            kind.__new__ is not object.__new__
+            or not hasattr(instance, "__dict__")
+            or _package(kind.__module__) in _LEFT_ALONE
+        ):
+            return instance
+        methods = inspect.getmembers_static(kind, inspect.isfunction)
+        subclass = type(kind.__name__, (kind,), {name: self(method) for name, method in methods})
+        copy = self._remember(instance, object.__new__(subclass))
+        vars(copy).update({name: self(value) for name, value in vars(instance).items()})
         return copy
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
