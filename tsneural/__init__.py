@@ -1,9 +1,7 @@
 """Fast demographic fits, genealogies and posteriors for demes, tskit, moments and dadi."""
 
-import importlib
-from typing import Any
-
 from tsneural.errors import InputError
+from tsneural.optional import lazy_exports
 from tsneural.version import __version__
 
 # Names load on first use, so that importing the package loads no framework.
@@ -33,18 +31,6 @@ _HOMES = {
     "sfs.balance_wheel": ["BalanceWheel"],
     "plot.fit": ["plot_fit"],
 }
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
 __all__ = ["InputError", "__version__"]
-__all__ += sorted(_HOME_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'tsneural' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"tsneural.{_HOME_OF[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ += sorted(name for names in _HOMES.values() for name in names)

@@ -1,10 +1,29 @@
-"""Imports that can fail for a reason the user can mend."""
+"""Imports that wait until they are needed, and may fail for a reason that the user can mend."""
 
 import functools
 import importlib
 import logging
+import sys
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
+from typing import Any
+
+
+def lazy_exports(
+    package: str, homes: Mapping[str, Sequence[str]]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """Return a package's ``__getattr__`` and ``__dir__``, which import each name's module on first use."""
+    home_of = {name: home for home, names in homes.items() for name in names}
+    namespace = vars(sys.modules[package])
+
+    def load(name: str) -> Any:
+        if name not in home_of:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        namespace[name] = getattr(importlib.import_module(f"{package}.{home_of[name]}"), name)
+        return namespace[name]
+
+    return load, lambda: sorted({*namespace, *home_of})
 
 
 def import_extra(module: str, *, extra: str) -> ModuleType:

@@ -1,7 +1,8 @@
 """Users' data: spectra, variants, sample tables, rate maps and masks."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tsneural.optional import lazy_exports
 
 if TYPE_CHECKING:
     from tsneural.data.build import build_sfs as build_sfs
@@ -17,22 +18,14 @@ if TYPE_CHECKING:
     from tsneural.data.variants import read_variants as read_variants
 
 # Names load on first use, so that reading a spectrum imports neither numba nor tskit.
-_HOME_OF = {
-    "Observed": "observed",
-    "Variants": "variants",
-    "build_sfs": "build",
-    "load_observed": "load",
-    "load_trees": "trees",
-    "read_bootstraps": "load",
-    "read_rate_map": "rate_maps",
-    "read_sfs": "load",
-    "read_variants": "variants",
-    "sample_nodes_by_deme": "trees",
-    "write_sfs": "load",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "build": ["build_sfs"],
+        "load": ["load_observed", "read_bootstraps", "read_sfs", "write_sfs"],
+        "observed": ["Observed"],
+        "rate_maps": ["read_rate_map"],
+        "trees": ["load_trees", "sample_nodes_by_deme"],
+        "variants": ["Variants", "read_variants"],
+    },
+)
