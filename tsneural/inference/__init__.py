@@ -1,7 +1,8 @@
 """Priors, SVGD and the posterior. This layer sees a log density and its gradient, and knows no engine."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tsneural.optional import lazy_exports
 
 if TYPE_CHECKING:
     from tsneural.inference.likelihood import Likelihood, Series
@@ -30,15 +31,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """Load the sampler on first use, so that a fit that needs only standard errors does not."""
-    if name in __all__:
-        for home in ("priors", "schedules", "optimizers", "likelihood", "posterior", "sampler"):
-            module = importlib.import_module(f"{__name__}.{home}")
-            if hasattr(module, name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+# Names load on first use, so that a fit that needs only standard errors does not load the sampler.
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "likelihood": ["Likelihood", "Series"],
+        "optimizers": ["Adagrad", "Adam", "RMSprop", "SGDMomentum"],
+        "posterior": ["Posterior"],
+        "priors": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Prior"],
+        "sampler": ["svgd"],
+        "schedules": ["ExpRegularization", "ExpStepSize"],
+    },
+)

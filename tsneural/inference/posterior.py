@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from tsneural.demography import Model
 
+FORMAT_VERSION = 1  # of as_dict
 SETTLED = 0.05  # of an SD
 STRAY = 6.0  # robust SDs from the median
 
@@ -162,6 +163,7 @@ class Posterior:
         }
         check = dataclasses.asdict(self.check)
         return {
+            "format_version": FORMAT_VERSION,
             "converged": self.converged,
             **{key: dict(zip(self.names, value.tolist(), strict=True)) for key, value in estimates.items()},
             "fixed": self.fixed,

@@ -1,8 +1,8 @@
 """Phase-type distributions: from a state callback or a demes graph to densities, moments and posteriors."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tsneural.optional import lazy_exports
 from tsneural.phasetype.blocks import block_counting
 from tsneural.phasetype.exploration import with_ipv
 from tsneural.phasetype.graph import Graph
@@ -15,19 +15,11 @@ if TYPE_CHECKING:
 __all__ = ["Calibration", "Coalescent", "Graph", "block_counting", "fit_coalescent", "from_demes", "with_ipv"]
 
 # These need numba and demes, which take longer to load than a small graph takes to fit.
-_HOMES = {
-    "Calibration": "calibration",
-    "Coalescent": "coalescent",
-    "from_demes": "coalescent",
-    "fit_coalescent": "tree_fit",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "calibration": ["Calibration"],
+        "coalescent": ["Coalescent", "from_demes"],
+        "tree_fit": ["fit_coalescent"],
+    },
+)
