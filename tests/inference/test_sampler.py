@@ -126,6 +126,18 @@ def test_linkage_gives_the_sandwich_covariance_and_leaves_an_unseen_parameter_it
     assert np.log(posterior.draws[:, 2]).std() == pytest.approx(0.5, rel=0.04)
 
 
+def test_a_plateau_that_only_tempering_raises_gives_way_to_the_main_peak():
+    def peak_on_plateau(points):
+        peak = -0.5 * (points**2).sum(axis=1)
+        values = np.logaddexp(peak, -40)
+        return values, -points * np.exp(peak - values)[:, None]
+
+    likelihood = Likelihood(peak_on_plateau, linkage=lambda _: (np.eye(2), np.diag([36.0, 1])))
+    posterior = svgd(likelihood, [0.1, 0.1], prior=GaussPrior(0, 100), random_seed=1)
+    assert posterior.converged and "main peak" in posterior.summary()
+    assert posterior.sd == pytest.approx([6, 1], rel=0.05)
+
+
 def test_fixed_and_tied_parameters():
     likelihood = gaussian(np.array([1.0, 3.0, 9.0]), np.eye(3))
     posterior = svgd(likelihood, [0, 0, 0], names=list("abc"), fixed={"c": 2}, tied=[("a", 1)], random_seed=1)

@@ -14,6 +14,7 @@ from tsneural.errors import InputError
 from tsneural.inference.mode import Mode, curvature
 from tsneural.inference.target import Target
 
+OUTLYING = 5.0  # times the median distance from the centre
 MIN_VARIATION = 0.05  # of the mean over directions
 
 
@@ -53,7 +54,9 @@ def stretching(target: Target, mode: Mode, draws: np.ndarray) -> np.ndarray:
     filling = inverse_root @ (target.weight**2 * variability + prior) @ inverse_root
     # Offsets count in the draws' own SDs, or a long tail in one direction would spill into the others.
     axes, white = inverse_root @ mode.axes, mode.whiten(draws) @ matrix_power(bread, 0.5)
-    axes = matrix_power(np.atleast_2d(np.cov(white.T)), 0.5) @ axes
+    distances = np.linalg.norm(white - np.median(white, axis=0), axis=1)
+    bulk = white[distances <= OUTLYING * np.median(distances)]
+    axes = matrix_power(np.atleast_2d(np.cov(bulk.T)), 0.5) @ axes
     return np.linalg.solve(axes, matrix_power(filling, 0.5) @ axes)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -97,9 +97,13 @@ def svgd(
     whole_number("num_exact_draws", num_exact_draws, minimum=16)
     _check_settings(settings, target, num_draws)
 
-    target, (mode, *rivals) = tempered_modes(target, starts)
-    history = run_svgd(target, mode, settings, rng)
-    draws, check = checked_draws(target, mode, history[-1], num_draws, rng)
+    for attempt, remarks in _attempts(target):
+        target, (mode, *rivals) = tempered_modes(attempt, starts)
+        history = run_svgd(target, mode, settings, rng)
+        draws, check = checked_draws(target, mode, history[-1], num_draws, rng)
+        if check.converged:
+            notes = [*remarks, *notes]
+            break
     if target.likelihood.exact is not None:
         measured = agreement(target, draws[:num_exact_draws])
         if measured < MIN_AGREEMENT:
@@ -174,6 +178,15 @@ def tempered_modes(target: Target, starts: np.ndarray) -> tuple[Target, list[Mod
         target = dataclasses.replace(target, weight=linkage.tempering(target, modes[0]))
         modes = find_modes(target, np.array([mode.position for mode in modes]))
     return target, modes
+
+
+def _attempts(target: Target) -> Iterator[tuple[Target, list[str]]]:
+    """Tempering can raise a distant plateau that no sampler crosses. Stretching alone then takes over."""
+    yield target, []
+    if target.likelihood.linkage is not None and target.likelihood.temper:
+        remark = "Intervals describe the main peak; the data only weakly rule out values far from it."
+        likelihood = dataclasses.replace(target.likelihood, temper=False)
+        yield dataclasses.replace(target, likelihood=likelihood), [remark]
 
 
 def _as_starts(initial: Any) -> np.ndarray:
