@@ -46,9 +46,9 @@ def _margin(fit: Fit, values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 def _draw_graph(axes: Axes, graph: demes.Graph) -> None:
     times = [epoch.end_time for deme in graph.demes for epoch in deme.epochs]
     times = [time for time in times + [deme.start_time for deme in graph.demes] if 0 < time < np.inf]
-    demesdraw.tubes(
-        graph, ax=axes, log_time=bool(times) and max(times) > 30 * min(times), seed=1, scale_bar=True
-    )
+    log_time = bool(times) and max(times) > 30 * min(times)
+    colours = {deme.name: f"C{i % 10}" for i, deme in enumerate(graph.demes)}  # its own run out at 20 demes
+    demesdraw.tubes(graph, ax=axes, colours=colours, log_time=log_time, seed=1, scale_bar=True)
 
 
 def _draw_one_deme(figure: SubFigure, data: np.ndarray, model: np.ndarray, name: str) -> None:
