@@ -80,7 +80,7 @@ def _mesh(stage: Stage) -> Tensor:
     moves = stage.duration * stage.migration.sum(1).amax(0) + 1e-9
     drift = stage.total_drift().amax(0)
     growth = (stage.end_size / stage.start_size).log().abs().amax(0)
-    steps = 1 + 0.8 * moves.sqrt() + 0.6 * (moves * drift) ** 0.25 + 0.25 * growth + 0.6 * (5 * drift).log1p()
+    steps = 1 + 1.2 * moves.sqrt() + 1.2 * (moves * drift) ** 0.25 + 0.4 * growth + 0.6 * (5 * drift).log1p()
     steps = steps.detach()
     edges = torch.arange(math.ceil(steps.max()), -1, -1, device=steps.device)[:, None] / steps
     return (1 - torch.cos(math.pi * edges.clamp(max=1))) / 2

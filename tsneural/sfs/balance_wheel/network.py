@@ -27,7 +27,7 @@ from tsneural.sfs.solver import FLOOR
 KIND = "balance-wheel"
 SHIPPED_WEIGHTS = Path(__file__).with_name("balance_wheel.safetensors")
 ROWS_AT_ONCE = 2048  # passing messages takes many small operations, which a large batch shares
-CACHED_ROWS = {1: 256, 2: 128, 3: 16}  # by axes: the rows whose working arrays stay in a CPU's cache
+CACHED_ROWS = {1: 256, 2: 256, 3: 16}  # by axes: the rows whose working arrays stay in a CPU's cache
 CACHED_STEPS = 16_384
 
 
