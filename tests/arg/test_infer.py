@@ -10,7 +10,7 @@ import tskit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.benchmarks.arg_scenarios import coverage, infer, local_trees, score, simulate
+from tests.benchmarks.arg_scenarios import Scenario, coverage, infer, local_trees, score, simulate
 from tsneural import InputError, Mainspring, infer_arg
 from tsneural.arg import inputs, network, segments
 
@@ -150,8 +150,28 @@ def test_sites_that_are_too_sparse_get_no_dates(case, caplog):
         fit.size_history  # noqa: B018
     assert infer(array, check_density=False).time_units == "generations"
 
-    thinned = case._replace(genotypes=case.genotypes[::10], positions=case.positions[::10])
+    long = simulate(Scenario(1e4, 10, 6e6), seed=74)
+    thinned = long._replace(genotypes=long.genotypes[::10], positions=long.positions[::10])
     assert "more recombination" in infer(thinned, return_fit=True)[1].record.too_sparse
+
+
+def test_short_regions_are_dated_well(case):
+    errors = []
+    for start in np.arange(0, 1e6, 5e4):
+        ts = infer(case, region=(start, start + 5e4))
+        assert ts.time_units == "generations"
+        positions = np.linspace(*ts.sites_position[[0, -1]], 8)
+        trees = zip(local_trees(ts, positions), local_trees(case.truth, positions), strict=True)
+        errors += [found - real for (found, _), (real, _) in trees]
+    assert abs(np.mean(errors)) < 0.15 and np.mean(np.square(errors)) < 0.55
+
+
+def test_a_few_people_on_an_array_get_no_dates():
+    panel = simulate(Scenario(1e4, 50, 3e6), seed=73)
+    chosen = np.flatnonzero(np.abs(panel.genotypes.mean(axis=1) - 0.5) < 0.46)[::3]
+    array = panel._replace(genotypes=panel.genotypes[chosen, :16], positions=panel.positions[chosen])
+    _, fit = infer(array, return_fit=True)
+    assert "as on an array" in fit.record.too_sparse and fit.observed_spectrum[1] > 0.1 * fit.ts.num_sites
 
 
 def test_rates_beyond_the_training_range_are_flagged(short_case, caplog):

@@ -21,6 +21,9 @@ MIN_SITES = 10
 MIN_SINGLETON_RATIO = 0.15  # of the share of singletons that a constant size gives
 MIN_EXPECTED_SINGLETONS = 30
 MAX_EXCESS_RECOMBINATION = 4.0
+MIN_SITES_FOR_EXCESS = 600  # with fewer, the network takes a short region for a thinned one
+# In a small sample an array keeps some singletons, and shows itself by milder signs of both kinds at once.
+JOINT_SINGLETON_RATIO, JOINT_EXCESS_RECOMBINATION = 0.8, 1.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,10 +121,12 @@ def why_too_sparse(sites: Sites, excess: float) -> str | None:
     ``excess`` is the ln of the recombination per mutation that the network saw, over what was stated.
     """
     n = sites.num_haplotypes
+    excess = excess if len(sites) >= MIN_SITES_FOR_EXCESS else 0.0
     derived, called = allele_counts(sites.calls)
     singletons = np.count_nonzero((derived == 1) | (derived == called - 1))
     expected = len(sites) * n / (n - 1) / np.sum(1 / np.arange(1, n))
-    if expected >= MIN_EXPECTED_SINGLETONS and n > 3 and singletons < MIN_SINGLETON_RATIO * expected:
+    least = JOINT_SINGLETON_RATIO if excess > np.log(JOINT_EXCESS_RECOMBINATION) else MIN_SINGLETON_RATIO
+    if expected >= MIN_EXPECTED_SINGLETONS and n > 3 and singletons < least * expected:
         return (
             f"rare variants are missing, as on an array or after a frequency filter "
             f"({singletons:,} singletons where about {expected:,.0f} are expected)"

@@ -40,7 +40,7 @@ PLAN = {
     "size_pieces": 2200,
     "response_steps": 3000,
     "size_histories": 60000,
-    "size_steps": 6000,
+    "size_steps": 15000,
     "test_examples": 100,
 }
 FINE_TUNING_EFFORT = 0.2
