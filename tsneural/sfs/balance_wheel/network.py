@@ -147,8 +147,8 @@ class BalanceWheel(nn.Module):
             messages = pass_messages(histories)
             return map(self.graph_network, self._pieces(messages, CACHED_ROWS[messages.num_axes]))
         constant = all(piece.epochs[0].constant for piece in slices)
-        is_short = len(histories.stages) <= domain.MAX_SLICES
-        encoder = self.one_deme.transformer if constant and is_short else self.one_deme.ode
+        has_tokens = 1 <= len(histories.stages) <= domain.MAX_SLICES
+        encoder = self.one_deme.transformer if constant and has_tokens else self.one_deme.ode
         return self._one_deme_mixtures(encoder, to_steps(histories, constant=constant))
 
     def _one_deme_mixtures(self, encoder: nn.Module, steps: Steps) -> Iterator[Mixture]:
