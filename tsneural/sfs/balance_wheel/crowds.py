@@ -51,14 +51,14 @@ def lengths_to_rare_variants(num_axes: int) -> np.ndarray:
 
     The k-th derivative in a crowd's size counts the variants that k of its lineages carry.
     """
-    columns = np.zeros((len(CROWDS), len(RUNS[num_axes])))
+    columns: np.ndarray = np.zeros((len(CROWDS), len(RUNS[num_axes])))
     for column, (start, stop) in enumerate(RUNS[num_axes]):
         run = CROWDS[start:stop]
         for row, crowd in enumerate(run, start):
             columns[row, column] = math.prod(
                 np.mean(run) / (other - crowd) for other in run if other != crowd
             )
-    matrix = -functools.reduce(np.kron, [columns] * num_axes)
+    matrix = -functools.reduce(lambda a, b: np.kron(a, b), [columns] * num_axes)
     is_plain_length = np.abs(matrix.sum(0)) > 1e-6
     matrix[:, is_plain_length] *= -1
     return matrix[:, matrix[1:].any(0)].astype(np.float32)
