@@ -83,7 +83,7 @@ def rows():
         )
         yield compare(
             "tree sequence to spectrum in 100 blocks, 50 x 50 Mb (tskit)",
-            lambda: build_sfs(long),
+            lambda: build_sfs(long, num_blocks=100),
             lambda: long.allele_frequency_spectrum(
                 [long.samples(0), long.samples(1)], windows=np.linspace(0, 50e6, 101), polarised=True
             ),

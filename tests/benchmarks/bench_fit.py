@@ -29,7 +29,8 @@ numpy.random.seed(1)
 start = time.process_time()
 data = moments.Spectrum.from_file(data)
 result = moments.Demes.Inference.optimize(model, options, data, uL={UL}, perturb=1)
-json.dump([time.process_time() - start, -result[2]], open(output, "w"))
+with open(output, "w") as stream:
+    json.dump([time.process_time() - start, -result[2]], stream)
 """
 
 

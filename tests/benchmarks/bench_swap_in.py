@@ -52,7 +52,7 @@ def built_in_models(host):
                 ratios.append(seconds(original, budget=0, warm=False) / seconds(traced, budget=0.02))
     result = f"{np.median(ratios):,.0f}x, {min(ratios):,.0f}x"
     return Row(
-        f"{host.__name__}'s {len(ratios)} models with migration: median, least", "", "", result, "100x"
+        f"the {len(ratios)} models of {host.__name__} with migration: median, least", "", "", result, "100x"
     )
 
 

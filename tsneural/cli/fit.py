@@ -33,9 +33,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument(
         "--screen",
-        choices=("solver", "neural", "none"),
-        default="solver",
-        help="what picks starts from random candidates; default: %(default)s",
+        choices=("solver", "neural"),
+        help="pick each start from many candidates with this engine",
     )
     parser.add_argument(
         "--max-iterations", type=int, default=200, metavar="N", help="of each start; default: %(default)s"
@@ -51,7 +50,6 @@ def run(args: argparse.Namespace) -> None:
     from tsneural.demography import Model
 
     model, data = Model(args.model, args.options), observed_from(args, args.data)
-    from tsneural.plot.fit import plot_fit
     from tsneural.sfs.fitting import fit
 
     with shared.open_executor(args) as executor, shared.resume_folder(args.out_dir) as checkpoint:
@@ -64,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
             misid_guess=args.misid_guess,
             bootstraps=args.bootstraps,
             num_starts=args.num_starts,
-            screen=None if args.screen == "none" else args.screen,
+            screen=args.screen,
             max_iterations=args.max_iterations,
             random_seed=args.random_seed,
             progress=args.progress,
@@ -76,7 +74,9 @@ def run(args: argparse.Namespace) -> None:
             print(data.polarisation)
         for reason, count in data.skipped.items():
             print(f"skipped {count:,} records: {reason}")
-        print(result.summary())
+        print(result.summary(), flush=True)
+        from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
+
         args.out_dir.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             best, record, picture = (stack.enter_context(atomic_path(path)) for path in paths)

@@ -32,7 +32,7 @@ def fit(
     pop_ids: Sequence[str] | None = None,
     projection: Any = None,
     num_starts: int | None = None,
-    screen: str | None = "solver",
+    screen: str | None = None,
     max_iterations: int = 200,
     random_seed: int | None = None,
     progress: bool = False,
@@ -48,9 +48,9 @@ def fit(
     ``fixed`` holds parameters at given values. Standard errors allow for linkage if the data have
     blocks, or with ``bootstraps``, a folder or list of spectra.
 
-    The first start is the model's own values. Each other is the best of some random candidates,
-    judged by ``screen``: "solver", "neural" or None. Finished starts are kept in the ``checkpoint``
-    folder, so that an interrupted fit resumes.
+    The first start is the model's own values, and the others are random. With ``screen``, "solver" or
+    "neural", each is the best of many candidates as that engine judges them. Finished starts are kept
+    in the ``checkpoint`` folder, so that an interrupted fit resumes.
     """
     if not isinstance(model, Model):
         raise InputError("fit takes a tsneural.Model first: Model(graph, options)")

@@ -12,6 +12,8 @@ CLEARANCE = 0.05  # from a strict limit, in logs, for a start that had to be mov
 SPREAD = math.log(10)
 CANDIDATES = {None: 1, "solver": 16, "neural": 128}
 SHORTLIST = 4
+MAX_DRAWS = 20  # a candidate may make migrations overlap, or leave a sample outside its deme's life
+NUDGE = 1e-4
 
 
 def first_start(objective: Objective) -> np.ndarray:
@@ -25,7 +27,7 @@ def first_start(objective: Objective) -> np.ndarray:
     objective.evaluate(values)
     timeline = objective.solver.timeline
     if timeline.has_ties(timeline.numbers(values[: len(objective.model.names)])):
-        return perturbed(objective, values, 1e-4, np.random.default_rng(0))
+        return perturbed(objective, values, NUDGE, np.random.default_rng(0))
     return values
 
 
@@ -47,12 +49,14 @@ def perturbed(
 def draw_start(
     objective: Objective, first: np.ndarray, rng: np.random.Generator, screen: str | None
 ) -> np.ndarray:
-    """Return the best of some random candidates, as the engine named by ``screen`` judges them."""
-    candidates = [perturbed(objective, first, SPREAD, rng) for _ in range(CANDIDATES[screen])]
-    if screen == "neural":
-        candidates = _shortlist(objective, np.array(candidates))
-    points = [point for point in map(objective.attempt, candidates) if point]
-    return max(points, key=lambda point: point.log_likelihood).values if points else first
+    """Return a random start: with ``screen``, the best of many candidates as that engine judges them."""
+    for _ in range(MAX_DRAWS):
+        candidates = [perturbed(objective, first, SPREAD, rng) for _ in range(CANDIDATES[screen])]
+        if screen == "neural":
+            candidates = _shortlist(objective, np.array(candidates))
+        if points := [point for point in map(objective.attempt, candidates) if point]:
+            return max(points, key=lambda point: point.log_likelihood).values
+    return first
 
 
 def _shortlist(objective: Objective, candidates: np.ndarray) -> list[np.ndarray]:
@@ -62,5 +66,7 @@ def _shortlist(objective: Objective, candidates: np.ndarray) -> list[np.ndarray]
     values = candidates[:, : len(objective.model.names)]
     scores = neural_log_likelihoods(objective.solver.timeline, values, objective.data, uL=objective.uL)
     if np.isnan(scores).all():
-        raise InputError("these starts lie outside the network's domain; use screen='solver'")
+        raise InputError(
+            "these starts lie outside the network's domain; leave screen out, to use the solver alone"
+        )
     return list(candidates[np.argsort(-scores)[:SHORTLIST]])

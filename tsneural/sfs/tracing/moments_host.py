@@ -171,7 +171,8 @@ def as_spectrum(result: Any) -> Any:
     spectrum_kind = import_moments().Spectrum
     if isinstance(result, PendingSpectrum):
         result = result.solved(spectrum_kind)
-    return np.ma.MaskedArray.view(result, spectrum_kind) if type(result) is _solved_kind() else result
+    is_guarded = type(result) is _solved_kind()
+    return result.view(spectrum_kind) if is_guarded else result
 
 
 def _recording_of(spectrum: Any) -> Recording:
