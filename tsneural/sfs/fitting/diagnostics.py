@@ -8,7 +8,7 @@ from tsneural.sfs.fitting.search import Optimum, times_found
 from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
 from tsneural.sfs.solver import FLOOR
 
-MIN_RESAMPLES = 20
+FEW_RESAMPLES = 20  # also the default number of blocks in a genome of under 40 Mb
 NEARLY_EMPTY = 100 * FLOOR
 MAX_BOOTSTRAP_OFFSET = 0.4
 
@@ -40,8 +40,11 @@ def notes_on(
         )
     if resamples is None or uncertainty.variability is None:
         return
-    if len(resamples.spectra) < MIN_RESAMPLES:
-        yield f"with under {MIN_RESAMPLES} blocks or bootstraps the standard errors are themselves rough"
+    if len(resamples.spectra) <= FEW_RESAMPLES:
+        yield (
+            f"with {FEW_RESAMPLES} or fewer blocks or bootstraps the standard errors are themselves rough; "
+            "on a short genome those of migration rates are often too small"
+        )
     if not resamples.are_blocks:
         scores = resamples.scores(objective, objective.in_logs(point.values))[:, ~uncertainty.at_bound]
         # The share of their second moment that the mean makes up, in the worst direction.
