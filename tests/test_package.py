@@ -2,10 +2,12 @@ import subprocess
 import sys
 
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tsneural
 from tsneural import optional
 from tsneural.files import atomic_path
+from tsneural.parallel import map_tasks
 
 FRAMEWORKS = {"torch", "jax", "numba", "scipy", "matplotlib", "moments", "tskit", "numpy"}
 
@@ -57,3 +59,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_tasks_get_one_blas_thread_and_the_setting_is_restored():
+    def blas_threads(_=None):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, user_api="blas"):
+        before = blas_threads()
+        assert map_tasks(blas_threads, [0], num_threads=1) == [{1}]
+        assert blas_threads() == before

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import threading
 import zipfile
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from tsneural.errors import whole_number
@@ -29,6 +31,13 @@ def resolve_threads(num_threads: int | None) -> int:
     if num_threads is not None:
         return whole_number("num_threads", num_threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """On our small matrices BLAS's own threads only fight over the cores, and change the rounding."""
+    if threading.current_thread() is not threading.main_thread():
+        return contextlib.nullcontext()  # the limit is process-wide, so workers leave it to their owner
+    return threadpool_limits(1, user_api="blas")
 
 
 class Checkpoint:
@@ -99,7 +108,7 @@ def map_tasks(
     results: list[Any] = [checkpoint.load(i) if checkpoint else None for i in range(len(tasks))]
     pending = [i for i, result in enumerate(results) if result is None]
     workers = min(resolve_threads(num_threads), len(pending))
-    with contextlib.ExitStack() as stack:
+    with one_blas_thread(), contextlib.ExitStack() as stack:
         if executor is None and workers > 1:
             executor = stack.enter_context(_local_executor(workers, holds_gil))
         finished = (

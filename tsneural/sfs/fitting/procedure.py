@@ -8,7 +8,7 @@ from tsneural.data import Observed, load_observed, read_bootstraps
 from tsneural.demography import Model
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
-from tsneural.parallel import Checkpoint
+from tsneural.parallel import Checkpoint, one_blas_thread
 from tsneural.seeds import resolve_seed
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.result import Fit
@@ -84,8 +84,10 @@ def fit(
         progress=progress,
         checkpoint=saved.part(seed) if saved else None,
     )
-    optimum = polish(objective, best, max_iterations)
-    return Fit(optimum, assess(optimum.objective, optimum.point.values, resamples), resamples, reached, seed)
+    with one_blas_thread():
+        optimum = polish(objective, best, max_iterations)
+        uncertainty = assess(optimum.objective, optimum.point.values, resamples)
+    return Fit(optimum, uncertainty, resamples, reached, seed)
 
 
 def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
+from tsneural.parallel import one_blas_thread
 from tsneural.sfs.fitting.diagnostics import notes_on
 from tsneural.sfs.fitting.refits import refit
 from tsneural.sfs.fitting.search import Optimum, times_found
@@ -97,7 +98,8 @@ class Fit:
         """
         from tsneural.sfs.fitting.posterior import spectrum_posterior
 
-        return spectrum_posterior(self.objective, self.point.values, self.uncertainty, engine, options)
+        with one_blas_thread():
+            return spectrum_posterior(self.objective, self.point.values, self.uncertainty, engine, options)
 
     def bootstrap(
         self,
