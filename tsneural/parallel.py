@@ -62,15 +62,6 @@ class Checkpoint:
         """Return the checkpoint of one stage of this job."""
         return Checkpoint(self._folder, self._job, name)
 
-    def seed(self, random_seed: int | None) -> int:
-        """Return the seed given, or else the one that this job drew when it first ran."""
-        seeds = self.part("seed")
-        stored = seeds.load(0) if random_seed is None else None
-        seed = int(stored["seed"]) if stored else resolve_seed(random_seed)
-        if random_seed is None:
-            seeds.save(0, {"seed": seed})
-        return seed
-
     def _path(self, index: int) -> Path:
         return self._folder / f"{self._job}-{index}.npz"
 
@@ -86,6 +77,18 @@ class Checkpoint:
         self._folder.mkdir(parents=True, exist_ok=True)
         with atomic_path(self._path(index)) as partial:
             np.savez(partial, **arrays)
+
+
+def job_seed(random_seed: int | None, checkpoint: Checkpoint | None) -> int:
+    """Return the seed given, or else draw one, which a job that resumes from its checkpoint keeps."""
+    if random_seed is not None or checkpoint is None:
+        return resolve_seed(random_seed)
+    seeds = checkpoint.part("seed")
+    if stored := seeds.load(0):
+        return int(stored["seed"])
+    seed = resolve_seed(None)
+    seeds.save(0, {"seed": seed})
+    return seed
 
 
 def map_tasks(

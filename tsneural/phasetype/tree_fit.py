@@ -12,7 +12,7 @@ import tskit
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.inference import Posterior, svgd
-from tsneural.parallel import Checkpoint, map_tasks
+from tsneural.parallel import Checkpoint, job_seed, map_tasks
 from tsneural.phasetype.blur import Blur, measure_blur
 from tsneural.phasetype.calibration import Calibration, Trial, dated_by, run_trial
 from tsneural.phasetype.pair_fit import PairFit
@@ -21,7 +21,6 @@ from tsneural.phasetype.pair_times import (
 )
 from tsneural.phasetype.sources import as_demography, as_model, simulation_parameters
 from tsneural.phasetype.tree_data import load_all, read_tree_data
-from tsneural.seeds import resolve_seed
 
 # Each round simulates at the last one's estimate. The first only finds the way, and is then set aside.
 ROUND_SHARES = (0.25, 0.25, 0.5)
@@ -76,7 +75,7 @@ def fit_coalescent(
     saved = None
     if checkpoint is not None and method is not None:
         saved = Checkpoint(checkpoint, model.identity(), data.groups, data.table, ploidy, method.identity())
-    seed = saved.seed(random_seed) if saved else resolve_seed(random_seed)
+    seed = job_seed(random_seed, saved)
     if method is not None:
         blurs, length = _calibrate(pairs, method, trees, seed, saved, parallel, options)
         notes.append(f"Corrected for the bias of {method.name}, measured on {length:,} simulated bases.")

@@ -26,8 +26,7 @@ from tsneural.errors import InputError, positive_number
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
 from tsneural.nn.training import train
-from tsneural.parallel import Checkpoint, map_tasks
-from tsneural.seeds import resolve_seed
+from tsneural.parallel import Checkpoint, job_seed, map_tasks
 
 # The work of each stage at an effort of 1.
 PLAN = {
@@ -82,7 +81,7 @@ def train_mainspring(
         raise InputError(
             f"effort is over the limit of {MAX_EFFORT}; train again from the result to go further"
         )
-    seed = resolve_seed(random_seed) if checkpoint is None else Checkpoint(checkpoint, KIND).seed(random_seed)
+    seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     if fine_tuning:
         model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
     else:

@@ -14,8 +14,7 @@ from tsneural.errors import InputError, positive_number
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, resolve_device
 from tsneural.nn.training import Step, train
-from tsneural.parallel import Checkpoint, map_tasks
-from tsneural.seeds import resolve_seed
+from tsneural.parallel import Checkpoint, job_seed, map_tasks
 from tsneural.sfs.balance_wheel import domain, examples
 from tsneural.sfs.balance_wheel.evaluation import measure_error
 from tsneural.sfs.balance_wheel.graph_network import Messages, TupleLayer, summarise
@@ -59,7 +58,7 @@ def train_balance_wheel(
     effort = positive_number("effort", 1 if effort is None else effort)
     if effort > MAX_EFFORT:
         raise InputError(f"effort is over the limit of {MAX_EFFORT}")
-    seed = resolve_seed(random_seed) if checkpoint is None else Checkpoint(checkpoint, KIND).seed(random_seed)
+    seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     plan = {name: math.ceil(count * effort) for name, count in PLAN.items()}
     plan["test_structures"] = min(plan["test_structures"], 10 * PLAN["test_structures"])
     wheel = BalanceWheel(random_seed=seed)

@@ -8,8 +8,7 @@ from tsneural.data import Observed, load_observed, read_bootstraps
 from tsneural.demography import Model
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
-from tsneural.parallel import Checkpoint, one_blas_thread
-from tsneural.seeds import resolve_seed
+from tsneural.parallel import Checkpoint, job_seed, one_blas_thread
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.result import Fit
 from tsneural.sfs.fitting.search import Search, explore, polish
@@ -74,7 +73,7 @@ def fit(
         fixed=fixed or {},
     )
     saved = Checkpoint(checkpoint, *objective.identity(), screen, max_iterations) if checkpoint else None
-    seed = saved.seed(random_seed) if saved else resolve_seed(random_seed)
+    seed = job_seed(random_seed, saved)
     best, reached = explore(
         objective,
         Search(first_start(objective), seed, max_iterations, screen),
