@@ -101,6 +101,12 @@ def test_dadis_opt_and_wrappers(split_mig):
     assert found == pytest.approx(BEST, rel=0.02)
 
 
+def test_dadis_wrappers_take_a_moments_function_with_further_arguments():
+    swapped = swap_in(moments.Demographics1D.two_epoch, ns=[6], lower=[0.1, 0], upper=[5, 2])
+    wrapped = Numerics.make_extrap_func(Numerics.make_anc_state_misid_func(swapped))
+    assert error(wrapped([2, 0.3, 0], [6], GRID, pop_ids=["A"]), swapped([2, 0.3], [6])) < 1e-9
+
+
 def test_wrapped_functions_trace_too():
     wrapped = Numerics.make_extrap_log_func(Numerics.make_anc_state_misid_func(dadi.Demographics1D.two_epoch))
     for function, grid in (

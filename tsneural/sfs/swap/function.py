@@ -70,17 +70,19 @@ class SwappedFunction:
         is_one_grid = isinstance(pts, numbers.Integral)
         if not self._teacher.is_usual(args, options):
             spectrum = self._teacher.for_host(values, ns, *args, **options)
-        elif is_one_grid:  # dadi's extrapolation asks once for each grid
-            key, (last_key, last) = (values.tobytes(), ns), vars(self)["_last"][0]
-            spectrum = last if key == last_key else self._spectrum(values, ns)
-            vars(self)["_last"][0] = key, spectrum
-            # Only dadi's own class keeps extrap_x through the arithmetic of its wrappers.
-            spectrum = _like(
-                spectrum, spectrum.data.copy(), getattr(sys.modules.get("dadi"), "Spectrum", None)
-            )
         else:
-            spectrum = self._spectrum(values, ns)
+            spectrum = self._remembered(values, ns) if is_one_grid else self._spectrum(values, ns)
+        if is_one_grid:  # only dadi's own class keeps extrap_x through the arithmetic of its wrappers
+            dadi_kind = getattr(sys.modules.get("dadi"), "Spectrum", None)
+            spectrum = _like(spectrum, spectrum.data.copy(), dadi_kind)
         spectrum.extrap_x = 1 / pts if is_one_grid else None
+        return spectrum
+
+    def _remembered(self, values: np.ndarray, ns: tuple[int, ...]) -> Any:
+        """dadi's extrapolation asks for the same spectrum once for each grid."""
+        key, (last_key, last) = (values.tobytes(), ns), vars(self)["_last"][0]
+        spectrum = last if key == last_key else self._spectrum(values, ns)
+        vars(self)["_last"][0] = key, spectrum
         return spectrum
 
     def _spectrum(self, values: np.ndarray, ns: tuple[int, ...]) -> Any:
