@@ -32,13 +32,10 @@ def test_the_tutorial_finds_the_truth(tmp_path, monkeypatch):
     names = run_page(ROOT / "docs" / "tutorial.md", tmp_path, monkeypatch)
     truth = np.array(list(names["truth"].values()))
     assert names["migration"].aic < names["isolation"].aic
-    # On so short a genome the spectrum's interval for migration, the last parameter, is too narrow.
-    assert "migration rates are often too small" in names["migration"].summary()
-    assert 0.5 < names["from_spectrum"].mean[-1] / truth[-1] < 2
-    for posterior, checked in ((names["from_spectrum"], slice(-1)), (names["from_trees"], slice(None))):
-        low, high = np.quantile(posterior.draws, [0.001, 0.999], axis=0)
+    for posterior in (names["from_spectrum"], names["from_trees"]):
+        low, high = np.quantile(posterior.draws, [0.01, 0.99], axis=0)
         assert posterior.converged
-        assert ((low < truth) & (truth < high))[checked].all()
+        assert ((low < truth) & (truth < high)).all()
     assert names["details"].size_history.quantiles([0.5], times=[30_000]) == pytest.approx(1e4, rel=0.3)
 
 

@@ -128,12 +128,11 @@ def screening(name, graph):
         )
 
 
-def coverage():
-    model, length, covered = example_model(), 1e7, []
-    demography = msprime.Demography.from_demes(model.graph(TRUTH))
-    for seed in range(1001, 1061):
+def coverage(name, model, truth, individuals, length, replicates):
+    demography, covered = msprime.Demography.from_demes(model.graph(truth)), []
+    for seed in range(1001, 1001 + replicates):
         ts = msprime.sim_ancestry(
-            {"A": 8, "B": 8},
+            individuals,
             demography=demography,
             sequence_length=length,
             recombination_rate=1e-8,
@@ -141,16 +140,21 @@ def coverage():
         )
         ts = msprime.sim_mutations(ts, rate=1.25e-8, random_seed=seed)
         result = tsneural.fit(model, ts, uL=1.25e-8 * length, num_starts=1)
-        gaps = abs(np.log(result.point.values / list(TRUTH.values())))
+        gaps = abs(np.log(result.point.values / truth))
         covered.append(gaps < 1.96 * result.uncertainty.relative_errors)
     shares = ", ".join(f"{share:.0%}" for share in np.mean(covered, axis=0))
-    return Row("95% intervals from blocks that cover the example's five parameters: 60 runs of 10 Mb", shares)
+    return Row(
+        f"95% intervals that cover each parameter of {name}: {replicates} runs of {length / 1e6:.0f} Mb",
+        shares,
+    )
 
 
 def rows():
     if real_data():
         yield from yri_ceu(real_data("sfs", "yri_ceu"))
         yield from out_of_africa(real_data("sfs", "ooa3", "YRI_CEU_CHB.fs"))
-    yield coverage()
+    yield coverage("the example", example_model(), list(TRUTH.values()), {"A": 8, "B": 8}, 1e7, 150)
+    model = models.all_free(models.ADMIXTURE)
+    yield coverage("an admixture", model, model.values, models.present(models.ADMIXTURE, 5), 1e7, 100)
     yield from screening("out of Africa", models.OUT_OF_AFRICA)
     yield from screening("admixture", models.ADMIXTURE)

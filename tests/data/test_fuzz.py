@@ -56,7 +56,7 @@ def cases(vcf, written):
 @pytest.mark.filterwarnings("error")
 def test_every_reader(small_vcf, write, tmp_path):
     vcf = small_vcf(*RECORDS)
-    write_sfs(build_sfs(vcf, num_blocks=2), tmp_path / "written.fs")
+    write_sfs(build_sfs(vcf, num_blocks=3), tmp_path / "written.fs")
     for name, (text, read) in cases(vcf, tmp_path / "written.fs").items():
         rng, refused = random.Random(name), 0
         for _ in range(ROUNDS):

@@ -1,13 +1,15 @@
+import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import moments
+import msprime
 import numpy as np
 import pytest
 
 from tests.sfs.models import EXAMPLES, TRUTH, example_model, graph_of, options, poisson_sample
 from tsneural import InputError, Model, expected_sfs, fit, likelihood_ratio_test, plot_fit, swap_in
-from tsneural.data import Observed
+from tsneural.data import Observed, build_sfs
 from tsneural.sfs.fitting import search
 
 SAMPLES = {"A": 8, "B": 6}
@@ -130,6 +132,30 @@ def test_refitted_bootstraps_spread_as_the_standard_errors_say():
     assert result.bootstrap(5, num_threads=2)["m"].tolist() == estimates["m"][:5].tolist()
     with pytest.raises(InputError, match="no blocks"):
         fit(MODEL, exact(), fixed=TRUTH).bootstrap()
+
+
+def test_a_migrant_among_the_samples_widens_the_error_of_migration():
+    """Its ancestry is alike in every block, so the blocks alone see nothing."""
+    ts = msprime.sim_ancestry(
+        {"A": 7, "B": 6},
+        demography=msprime.Demography.from_demes(MODEL.graph(TRUTH)),
+        sequence_length=4e6,
+        recombination_rate=1e-8,
+        random_seed=1,
+    )
+    ts = msprime.sim_mutations(ts, rate=5e-8, random_seed=1)
+    data = build_sfs(ts, {f"tsk_{i}": "A" if i < 6 else "B" for i in range(13)})
+    full, blind = (
+        fit(bounded("m"), each, uL=0.2, num_starts=1, random_seed=1)
+        for each in (data, dataclasses.replace(data, contrasts=None))
+    )
+    assert full.values == blind.values
+    distances = [np.log(f.values["m"] / TRUTH["m"]) / f.uncertainty.relative_errors[2] for f in (full, blind)]
+    assert distances[0] < 2.5 < 5 < distances[1]
+    assert "tell individuals apart" in blind.summary()
+    assert "tell individuals apart" not in full.summary()
+    spread = np.log(full.bootstrap(60, num_threads=1)["m"]).std()
+    assert spread == pytest.approx(full.uncertainty.relative_errors[2], rel=0.4)
 
 
 def test_ratio_test_at_a_bound_and_as_the_hosts_scale_it():

@@ -15,6 +15,7 @@ import numba
 import numpy as np
 from tqdm import tqdm
 
+from tsneural.data.contrasts import NUM_PARTS, ContrastTable, pool_sizes
 from tsneural.data.genome import RegionLike, covered_before
 from tsneural.data.observed import (
     MAX_BLOCK_ENTRIES,
@@ -51,8 +52,8 @@ class _Counts(NamedTuple):
 
     distance: np.ndarray  # along the unmasked genome, from the first site
     ancestral_known: np.ndarray
-    called: np.ndarray  # (sites, demes)
-    derived: np.ndarray
+    demes: np.ndarray  # (2, sites, demes): the genomes that are called, and those that are derived
+    pools: np.ndarray  # the same for pools of individuals
 
 
 class _Survey:
@@ -60,7 +61,9 @@ class _Survey:
 
     def __init__(self, stream: SiteStream, groups: list[Group], spool: IO[bytes]) -> None:
         self._stream, self._spool = stream, spool
-        self._deme_ends = np.cumsum([len(group.individuals) for group in groups])
+        self.pools = [pool_sizes(len(group.individuals)) for group in groups]
+        self._pool_sizes = np.concatenate(self.pools)
+        self._last_pools = np.cumsum([len(own) for own in self.pools])
         self._last = (-1, 0.0)  # contig and unmasked position
         self._num_chunks = 0
         self.num_sites = self.num_known = self.num_contigs = 0
@@ -68,11 +71,13 @@ class _Survey:
         self.sites_by_called = [np.zeros(1, int) for _ in groups]
 
     def add(self, sites: Sites) -> None:
-        called, derived = _count_alleles(
-            sites.genotypes.reshape(len(sites.positions), -1), self._deme_ends * sites.genotypes.shape[2]
-        )
+        num_sites, _, ploidy = sites.genotypes.shape
+        genomes = ploidy * self._pool_sizes
+        demes = np.zeros((2, num_sites, len(self.pools)), np.int32)
+        pools = np.empty((2, num_sites, len(genomes)), np.min_scalar_type(genomes.max()))
+        _count_alleles(sites.genotypes.reshape(num_sites, -1), genomes, self._last_pools, demes, pools)
         for deme, earlier in enumerate(self.sites_by_called):
-            self.sites_by_called[deme] = np.bincount(called[:, deme], minlength=len(earlier))
+            self.sites_by_called[deme] = np.bincount(demes[0, :, deme], minlength=len(earlier))
             self.sites_by_called[deme][: len(earlier)] += earlier
         distance = self.length + np.cumsum(self._gaps(sites))
         self.length = float(distance[-1])
@@ -80,7 +85,7 @@ class _Survey:
         self.num_known += int(sites.ancestral_known.sum())
         self.num_contigs = len(self._stream.contigs)
         self._num_chunks += 1
-        for array in _Counts(distance, sites.ancestral_known, called, derived):
+        for array in _Counts(distance, sites.ancestral_known, demes, pools):
             np.save(self._spool, array)
 
     def _gaps(self, sites: Sites) -> np.ndarray:
@@ -104,17 +109,26 @@ class _Survey:
 
 
 @numba.njit(cache=True, nogil=True)
-def _count_alleles(genotypes: np.ndarray, deme_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    called = np.empty((len(genotypes), len(deme_ends)), np.int32)
-    derived = np.empty_like(called)
+def _count_alleles(
+    genotypes: np.ndarray, genomes: np.ndarray, last_pools: np.ndarray, demes: np.ndarray, pools: np.ndarray
+) -> None:
     for site in range(len(genotypes)):
-        for deme, end in enumerate(deme_ends):
-            num_called = num_derived = 0
-            for genotype in genotypes[site, deme_ends[deme - 1] if deme else 0 : end]:
-                num_called += genotype >= 0
-                num_derived += genotype == 1
-            called[site, deme], derived[site, deme] = num_called, num_derived
-    return called, derived
+        column = pool = np.uint64(0)  # unsigned, which spares the check for indices from the end
+        for deme, last_pool in enumerate(last_pools):
+            all_called = all_derived = 0
+            while pool < last_pool:
+                called = derived = 0
+                for _ in range(genomes[pool]):
+                    called += genotypes[site, column] >= 0
+                    derived += genotypes[site, column] == 1
+                    column += np.uint64(1)
+                pools[0, site, pool], pools[1, site, pool] = called, derived
+                all_called, all_derived, pool = (
+                    all_called + called,
+                    all_derived + derived,
+                    pool + np.uint64(1),
+                )
+            demes[0, site, deme], demes[1, site, deme] = all_called, all_derived
 
 
 def build_sfs(
@@ -162,7 +176,7 @@ def build_sfs(
             raise stream.nothing_left()
         sizes = _choose_sizes(survey, groups, sizes)
         folded = _choose_folding(survey, folded, opened.name)
-        blocks, retained = _add_up(
+        blocks, contrasts, retained = _add_up(
             survey, stream, sizes, folded, _choose_num_blocks(survey, sizes, num_blocks)
         )
     times = tuple(group.time for group in groups)
@@ -171,6 +185,7 @@ def build_sfs(
         corners(blocks.shape[1:]),
         pop_ids=names,
         blocks=blocks if len(blocks) > 1 else None,
+        contrasts=contrasts,
         skipped=dict(+stream.skipped),
         polarisation=stream.polarisation(survey.num_known, survey.num_sites),
         retained_fraction=retained,
@@ -229,12 +244,15 @@ def _choose_num_blocks(survey: _Survey, sizes: list[int], asked: int | None) -> 
 
 def _add_up(
     survey: _Survey, stream: SiteStream, sizes: list[int], folded: bool, num_blocks: int
-) -> tuple[np.ndarray, float]:
-    """Return the unfolded blocks, and the share of the sequence that their sites stand for."""
+) -> tuple[np.ndarray, np.ndarray | None, float]:
+    """Return the unfolded blocks and contrasts, and the share of the sequence that their sites stand for."""
     blocks = np.zeros((num_blocks, *(size + 1 for size in sizes)))
     harmonic = _harmonic(sum(len(sites) for sites in survey.sites_by_called))
     whole = retained = 0.0
-    for distance, known, called, derived in survey.counts():
+    table = ContrastTable(survey.pools, sizes)
+    has_contrasts = table.is_possible and num_blocks >= NUM_PARTS
+    for distance, known, demes, pools in survey.counts():
+        called, derived = demes
         is_polarised = known | folded
         has_enough = (called >= sizes).all(axis=1)
         stream.skipped["unknown ancestral state"] += int(np.count_nonzero(~is_polarised))
@@ -251,8 +269,11 @@ def _add_up(
             blocks.reshape(-1), np.ravel_multi_index((block[exact], *derived[exact].T), blocks.shape), 1.0
         )
         _add_projected(blocks, block[drawn], called[drawn], derived[drawn])
+        if has_contrasts:
+            table.add(block, used, demes, pools)
     lost = stream.skipped[REASONS[MULTIALLELIC]] + stream.skipped[REASONS[REPEATED]] / 2
-    return blocks, float(retained / whole * survey.num_sites / (survey.num_sites + lost))
+    share = float(retained / whole * survey.num_sites / (survey.num_sites + lost))
+    return blocks, table.contrasts() if has_contrasts else None, share
 
 
 def _add_projected(blocks: np.ndarray, block: np.ndarray, called: np.ndarray, derived: np.ndarray) -> None:

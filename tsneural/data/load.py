@@ -145,7 +145,7 @@ def read_bootstraps(bootstraps: Any, like: Observed) -> np.ndarray:
 
 
 def _arranged_like(like: Observed, replicate: Observed, name: str) -> np.ndarray:
-    replicate = replace(replicate, blocks=None)
+    replicate = replace(replicate, blocks=None, contrasts=None)
     if like.pop_ids and replicate.pop_ids:
         replicate = with_axes(replicate, like.pop_ids, name)
     sizes = replicate.sample_sizes

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from tsneural.errors import InputError, whole_number
 from tsneural.optional import import_moments
 
 MAX_ENTRIES = 2**23
-MAX_BLOCK_ENTRIES = 2**24  # all blocks together
+MAX_BLOCK_ENTRIES = 2**24  # all blocks together, and all contrasts
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,8 @@ class Observed:
     polarisation: str = ""
     retained_fraction: float = 1.0  # the share of the sequence whose SNPs could be used; it scales uL
     sample_times: tuple[float, ...] | None = None  # generations, for each axis; None if all are 0
+    # By part of the genome and pool of individuals, what that pool adds to the spectrum; see ``contrasts``.
+    contrasts: np.ndarray | None = None
 
     @property
     def sample_sizes(self) -> tuple[int, ...]:
@@ -100,10 +102,17 @@ def checked(observed: Observed, name: str) -> Observed:
     return fold(replace(observed, values=np.where(is_void, 0.0, observed.values)))
 
 
+def _transformed(observed: Observed, change: Callable[[np.ndarray], np.ndarray], **fields: Any) -> Observed:
+    """Apply a linear ``change`` to the last axes of the counts, and of all that has their shape."""
+    for name in ("values", "blocks", "contrasts"):
+        if (array := getattr(observed, name)) is not None:
+            fields[name] = np.ascontiguousarray(change(array), np.result_type(array, 1.0))
+    return replace(observed, **fields)
+
+
 def cleared(observed: Observed) -> Observed:
     """Return ``observed`` with zeros under its mask."""
-    blocks = None if observed.blocks is None else np.where(observed.mask, 0.0, observed.blocks)
-    return replace(observed, values=np.where(observed.mask, 0.0, observed.values), blocks=blocks)
+    return _transformed(observed, lambda values: np.where(observed.mask, 0.0, values))
 
 
 def fold(observed: Observed) -> Observed:
@@ -117,13 +126,8 @@ def fold(observed: Observed) -> Observed:
         return values * share + np.flip(values, axes) * share
 
     mask = _own_mask(observed)
-    return replace(
-        observed,
-        values=folded(observed.values),
-        mask=mask | np.flip(mask) | corners(shape) | (excess > 0),
-        folded=True,
-        blocks=None if observed.blocks is None else folded(observed.blocks),
-    )
+    mask = mask | np.flip(mask) | corners(shape) | (excess > 0)
+    return _transformed(observed, folded, mask=mask, folded=True)
 
 
 def hypergeometric(called: np.ndarray, derived: np.ndarray, size: int) -> np.ndarray:
@@ -157,14 +161,13 @@ def project(observed: Observed, sizes: Sequence[int]) -> Observed:
     def kept(labels: tuple | None) -> tuple | None:
         return labels and tuple(label for label, size in zip(labels, sizes, strict=True) if size)
 
-    values = projected(observed.values)
-    result = replace(
+    mask = projected(_own_mask(observed).astype(float)) > 0
+    result = _transformed(
         observed,
-        values=values,
-        mask=(projected(_own_mask(observed).astype(float)) > 0) | corners(values.shape),
+        projected,
+        mask=mask | corners(mask.shape),
         folded=False,
         pop_ids=kept(observed.pop_ids),
-        blocks=None if observed.blocks is None else projected(observed.blocks),
         sample_times=kept(observed.sample_times),
     )
     return fold(result) if observed.folded else result
@@ -182,13 +185,12 @@ def with_axes(observed: Observed, pop_ids: tuple[str, ...], name: str) -> Observ
     observed = project(observed, sizes)
     own = observed.pop_ids or ()
     order = sorted(range(len(own)), key=lambda axis: pop_ids.index(own[axis]))
-    blocks, times = observed.blocks, observed.sample_times
-    return replace(
+    times, last = observed.sample_times, range(-len(own), 0)
+    return _transformed(
         observed,
-        values=observed.values.transpose(order).copy(),
+        lambda values: np.moveaxis(values, [last[axis] for axis in order], last),
         mask=observed.mask.transpose(order).copy(),
         pop_ids=tuple(own[axis] for axis in order),
-        blocks=None if blocks is None else blocks.transpose(0, *(axis + 1 for axis in order)).copy(),
         sample_times=tuple(times[axis] for axis in order) if times and any(times) else None,
     )
 

@@ -24,6 +24,7 @@ MAX_CHARACTERS = 60 * MAX_ENTRIES
 # moments and dadi pass over comments before the header and read nothing after the mask.
 NOTES_PREFIX = "# tsneural "
 BLOCKS_PREFIX = "# tsneural-blocks "
+CONTRASTS_PREFIX = "# tsneural-contrasts "
 FORMAT_VERSION = 1
 
 _SEPARATORS = ' \t,;"'
@@ -186,9 +187,16 @@ def _with_notes(path: PathLike, spectrum: Observed, comments: list[str]) -> Obse
         fraction = float(notes["retained_fraction"])
         if not 0 < fraction <= 1 or (times and (len(times) != spectrum.values.ndim or not min(times) >= 0)):
             raise ValueError("a value is out of range")
+        blocks, contrasts = _decode_blocks(path, spectrum, int(notes["num_blocks"]), comments), None
+        if blocks is not None and notes.get("contrasts"):
+            parts, pools = map(int, notes["contrasts"])
+            contrasts = _decode(comments, CONTRASTS_PREFIX, "<f4", (parts, pools, *spectrum.values.shape))
+            if parts < 2 or not np.isfinite(contrasts).all():
+                raise ValueError("a contrast is out of range")
         return replace(
             spectrum,
-            blocks=_decode_blocks(path, spectrum, int(notes["num_blocks"]), comments),
+            blocks=blocks,
+            contrasts=contrasts,
             skipped={str(reason): int(count) for reason, count in notes["skipped"].items()},
             polarisation=str(notes["polarisation"]),
             retained_fraction=fraction,
@@ -211,15 +219,19 @@ def _with_notes(path: PathLike, spectrum: Observed, comments: list[str]) -> Obse
         ) from None
 
 
+def _decode(comments: list[str], prefix: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    if min(shape) < 1 or math.prod(shape) > MAX_BLOCK_ENTRIES:
+        raise ValueError("an array is over the size limit")
+    text = "".join(line.removeprefix(prefix) for line in comments if line.startswith(prefix))
+    size = np.dtype(dtype).itemsize * math.prod(shape)
+    data = zlib.decompressobj().decompress(base64.b64decode(text), size + 1)
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
 def _decode_blocks(path: PathLike, spectrum: Observed, count: int, comments: list[str]) -> np.ndarray | None:
     if count == 0:
         return None
-    size = count * spectrum.values.size
-    if not 0 < size <= MAX_BLOCK_ENTRIES:
-        raise ValueError("the blocks are over the size limit")
-    text = "".join(line.removeprefix(BLOCKS_PREFIX) for line in comments if line.startswith(BLOCKS_PREFIX))
-    data = zlib.decompressobj().decompress(base64.b64decode(text), 8 * size + 1)
-    blocks = np.frombuffer(data, "<f8").reshape(count, *spectrum.values.shape).astype(float)
+    blocks = _decode(comments, BLOCKS_PREFIX, "<f8", (count, *spectrum.values.shape))
     used = ~spectrum.mask
     if (blocks >= 0).all() and np.allclose(blocks.sum(axis=0)[used], spectrum.values[used], rtol=1e-6):
         return blocks
@@ -237,6 +249,7 @@ def format_spectrum(observed: Observed) -> Iterator[str]:
     notes = {
         "version": FORMAT_VERSION,
         "num_blocks": 0 if observed.blocks is None else len(observed.blocks),
+        "contrasts": None if observed.contrasts is None else observed.contrasts.shape[:2],
         "polarisation": observed.polarisation,
         "retained_fraction": observed.retained_fraction,
         "sample_times": observed.sample_times,
@@ -248,5 +261,10 @@ def format_spectrum(observed: Observed) -> Iterator[str]:
     yield " ".join(repr(value).removesuffix(".0") for value in observed.values.ravel().tolist())
     yield " ".join("01"[masked] for masked in observed.mask.ravel().tolist())
     if observed.blocks is not None:
-        data = zlib.compress(observed.blocks.astype("<f8").tobytes(), 1)
-        yield BLOCKS_PREFIX + base64.b64encode(data).decode()
+        yield BLOCKS_PREFIX + _encode(observed.blocks, "<f8")
+    if observed.contrasts is not None:
+        yield CONTRASTS_PREFIX + _encode(observed.contrasts, "<f4")
+
+
+def _encode(array: np.ndarray, dtype: str) -> str:
+    return base64.b64encode(zlib.compress(array.astype(dtype).tobytes(), 1)).decode()

@@ -7,6 +7,7 @@ blocks cannot see. It shows as a haplotype whose scores differ from its group's 
 import numpy as np
 import tskit
 
+from tsneural.inference.godambe import between_parts
 from tsneural.phasetype.propagator import jit
 
 POSITIONS_PER_BLOCK = 128
@@ -92,6 +93,5 @@ def long_range_variability(tables: list[np.ndarray], scores: np.ndarray) -> np.n
     total = np.zeros((scores.shape[-1],) * 2)
     for table in tables:
         by_block = np.einsum("gcbot,gotp->gcbp", table, scores, optimize=True)
-        whole, parts = by_block.sum(axis=2).reshape(-1, len(total)), by_block.reshape(-1, len(total))
-        total += whole.T @ whole - parts.T @ parts
+        total += between_parts(by_block.reshape(-1, *by_block.shape[2:]))
     return total

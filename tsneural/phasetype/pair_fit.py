@@ -4,11 +4,9 @@ import functools
 import math
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from tsneural.demography import Model, Timeline
-from tsneural.inference.godambe import block_variability
-from tsneural.inference.linkage import matrix_power
+from tsneural.inference.godambe import block_variability, excess_over_noise, student_factor
 from tsneural.phasetype.binning import Bins, Histogram, bin_matrix
 from tsneural.phasetype.blur import Blur
 from tsneural.phasetype.haplotypes import long_range_variability
@@ -52,7 +50,7 @@ class PairFit:
     def _variability(self, blurs: list[Blur] | None, scores: list[np.ndarray]) -> np.ndarray:
         residuals = [c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum()) for c in self._counts]
         variability = _between_blocks(residuals, scores)
-        variability += _positive_part(self._between_haplotypes(scores), variability)
+        variability += excess_over_noise(self._between_haplotypes(scores), variability)
         if blurs is not None:
             errors = [blur.errors * counts.sum() for blur, counts in zip(blurs, self._counts, strict=True)]
             variability += _between_blocks(errors, scores)
@@ -64,7 +62,7 @@ class PairFit:
         per_pair = self._weights / self._num_pairs
         for (i, j), weight, knots, score in zip(self._classes, per_pair, self.knots, scores, strict=True):
             by_time[i, j] = by_time[j, i] = weight * bin_matrix(knots, data.grid) @ score
-        return _student_factor(HAPLOTYPE_FREEDOM) * long_range_variability(data.haplotypes, by_time)
+        return student_factor(HAPLOTYPE_FREEDOM) * long_range_variability(data.haplotypes, by_time)
 
 
 def _between_blocks(residuals: list[np.ndarray], scores: list[np.ndarray]) -> np.ndarray:
@@ -72,19 +70,7 @@ def _between_blocks(residuals: list[np.ndarray], scores: list[np.ndarray]) -> np
     by_block = np.sum([residual @ score for residual, score in zip(residuals, scores, strict=True)], axis=0)
     count = len(by_block)
     variability = block_variability(by_block + np.roll(by_block, 1, axis=0)) * (count - 1) / (count - 2) / 2
-    return _student_factor(2 * (count - 1) / 3) * variability
-
-
-def _student_factor(freedom: float) -> float:
-    """A variance from few values is noisy, so it is widened from the normal's 95% limits to Student's."""
-    return (stdtrit(freedom, 0.975) / ndtri(0.975)) ** 2
-
-
-def _positive_part(covariance: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Drop the directions in which noise made a covariance negative, judged in the metric of ``scale``."""
-    ridge = np.diag(1e-3 * np.diag(scale) + 1e-100)  # there may be fewer blocks than parameters
-    root = np.linalg.cholesky(scale + ridge)
-    return root @ matrix_power(np.linalg.solve(root, np.linalg.solve(root, covariance).T), 1) @ root.T
+    return student_factor(2 * (count - 1) / 3) * variability
 
 
 def _sample_name(model: Model, group: Group) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.search import Optimum, times_found
-from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
+from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.sfs.solver import FLOOR
 
 FEW_RESAMPLES = 20  # also the default number of blocks in a genome of under 40 Mb
@@ -41,9 +42,11 @@ def notes_on(
     if resamples is None or uncertainty.variability is None:
         return
     if len(resamples.spectra) <= FEW_RESAMPLES:
+        yield f"with {FEW_RESAMPLES} or fewer blocks or bootstraps the standard errors are themselves rough"
+    if resamples.are_blocks and resamples.contrasts is None:
         yield (
-            f"with {FEW_RESAMPLES} or fewer blocks or bootstraps the standard errors are themselves rough; "
-            "on a short genome those of migration rates are often too small"
+            "these data do not tell individuals apart, so the errors miss linkage across blocks; on a short "
+            "genome those of migration rates are often too small"
         )
     if not resamples.are_blocks:
         scores = resamples.scores(objective, objective.in_logs(point.values))[:, ~uncertainty.at_bound]

@@ -95,7 +95,7 @@ class Objective:
     def with_counts(self, counts: np.ndarray) -> "Objective":
         """Return this objective on another spectrum of the same shape, mask and folding."""
         other = copy.copy(self)
-        other.data = dataclasses.replace(self.data, values=counts, blocks=None)
+        other.data = dataclasses.replace(self.data, values=counts, blocks=None, contrasts=None)
         other.likelihood = PoissonLikelihood(other.data)
         return other
 

@@ -10,10 +10,11 @@ from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
 from tsneural.parallel import Checkpoint, job_seed, one_blas_thread
 from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.result import Fit
 from tsneural.sfs.fitting.search import Search, explore, polish
 from tsneural.sfs.fitting.starts import CANDIDATES, first_start
-from tsneural.sfs.fitting.uncertainty import Resamples, assess
+from tsneural.sfs.fitting.uncertainty import assess
 
 MAX_STARTS = 100_000
 
@@ -96,5 +97,5 @@ def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:
             raise InputError("Godambe's standard errors need at least two bootstraps, and better a hundred")
         return Resamples(spectra, are_blocks=False)
     if observed.blocks is not None and len(observed.blocks) > 1:
-        return Resamples(observed.blocks, are_blocks=True)
+        return Resamples(observed.blocks, are_blocks=True, contrasts=observed.contrasts)
     return None

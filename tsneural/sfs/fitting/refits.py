@@ -6,28 +6,48 @@ from concurrent.futures import Executor
 import numpy as np
 
 from tsneural.files import PathLike
+from tsneural.inference.linkage import matrix_power
 from tsneural.parallel import Checkpoint, map_tasks
 from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.scoring import climb
 from tsneural.sfs.fitting.search import START_TOLERANCE
-from tsneural.sfs.fitting.uncertainty import Resamples
+from tsneural.sfs.fitting.uncertainty import FLAT, fisher_information
 
 MAX_ITERATIONS = 200
 
 
 def _refit(
-    objective: Objective, values: np.ndarray, resamples: Resamples, random_seed: int, index: int
+    objective: Objective,
+    values: np.ndarray,
+    resamples: Resamples,
+    tilts: np.ndarray,
+    random_seed: int,
+    index: int,
 ) -> dict[str, np.ndarray]:
     spectra = resamples.spectra
     if resamples.are_blocks:
-        picks = np.random.default_rng([random_seed, index]).integers(len(spectra), size=len(spectra))
+        rng = np.random.default_rng([random_seed, index])
+        picks = rng.integers(len(spectra), size=len(spectra))
         counts = np.tensordot(np.bincount(picks, minlength=len(spectra)), spectra, 1)
+        counts.flat[objective.likelihood.entries] *= np.exp(rng.normal(size=len(tilts)) @ tilts)
     else:
         counts = spectra[index]
     end = climb(
         objective.with_counts(counts), values, tolerance=START_TOLERANCE, max_iterations=MAX_ITERATIONS
     )
     return {"values": end.values}
+
+
+def _tilts(objective: Objective, values: np.ndarray, resamples: Resamples) -> np.ndarray:
+    """Return changes to ln counts (rows) that add the variation which resampled blocks lack."""
+    if not resamples.are_blocks or not len(objective.free):
+        return np.empty(0)
+    point = objective.in_logs(values)
+    strengths, directions = np.linalg.eigh(fisher_information(point))
+    seen = strengths > FLAT
+    point = point._replace(slopes=(directions[:, seen] / np.sqrt(strengths[seen])).T @ point.slopes)
+    return matrix_power(resamples.unseen_by_resampling(objective, point), 0.5) @ point.slopes
 
 
 def refit(
@@ -43,9 +63,10 @@ def refit(
     checkpoint: PathLike | None,
 ) -> np.ndarray:
     """Return the optimum of each of ``count`` resampled spectra (rows), climbing from ``values``."""
-    job = (*objective.identity(), values, resamples.spectra, random_seed)
+    tilts = _tilts(objective, values, resamples)
+    job = (*objective.identity(), values, resamples.spectra, tilts, random_seed)
     ends = map_tasks(
-        functools.partial(_refit, objective, values, resamples, random_seed),
+        functools.partial(_refit, objective, values, resamples, tilts, random_seed),
         range(count),
         executor=executor,
         num_threads=num_threads,

@@ -14,8 +14,9 @@ from tsneural.files import PathLike
 from tsneural.parallel import one_blas_thread
 from tsneural.sfs.fitting.diagnostics import notes_on
 from tsneural.sfs.fitting.refits import refit
+from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.search import Optimum, times_found
-from tsneural.sfs.fitting.uncertainty import Resamples, Uncertainty
+from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.version import __version__
 
 if TYPE_CHECKING:

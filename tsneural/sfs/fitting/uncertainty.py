@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from tsneural.inference import godambe
 from tsneural.sfs.fitting.objective import Evaluation, Objective
+from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.scoring import pushing
 
 TOUCHING = 1e-3  # the distance from a limit, in logs, at which a parameter sits on it
@@ -15,23 +15,6 @@ FLAT = 1e-4  # information, in logs, below which a direction counts as having no
 DIFFERENCE_STEP = 1e-5
 # A parameter whose 95% interval, in logs, is wider than tenfold either way is not identified.
 MAX_RELATIVE_ERROR = math.log(10) / 1.96
-
-
-class Resamples(NamedTuple):
-    """Spectra (rows) that show how the data vary: blocks that sum to them, or whole bootstraps."""
-
-    spectra: np.ndarray
-    are_blocks: bool
-
-    def scores(self, objective: Objective, point: Evaluation) -> np.ndarray:
-        flat = self.spectra.reshape(len(self.spectra), -1)
-        scores = flat[:, objective.likelihood.entries] @ point.slopes.T
-        return scores - point.slopes @ point.expected / (len(flat) if self.are_blocks else 1)
-
-    def variability(self, objective: Objective, point: Evaluation) -> np.ndarray:
-        """Return the covariance of the score."""
-        estimate = godambe.block_variability if self.are_blocks else godambe.bootstrap_variability
-        return estimate(self.scores(objective, point))
 
 
 @dataclasses.dataclass(frozen=True)
