@@ -141,11 +141,14 @@ def coverage(name, model, truth, individuals, length, replicates):
         ts = msprime.sim_mutations(ts, rate=1.25e-8, random_seed=seed)
         result = tsneural.fit(model, ts, uL=1.25e-8 * length, num_starts=1)
         gaps = abs(np.log(result.point.values / truth))
-        covered.append(gaps < 1.96 * result.uncertainty.relative_errors)
-    shares = ", ".join(f"{share:.0%}" for share in np.mean(covered, axis=0))
+        errors = result.uncertainty.relative_errors
+        covered.append(np.where(np.isnan(errors), np.nan, gaps < 1.96 * errors))
+    shares = ", ".join(f"{share:.0%}" for share in np.nanmean(covered, axis=0))
+    lacking = f"{np.isnan(covered).sum()} estimates on a bound have no interval"
     return Row(
         f"95% intervals that cover each parameter of {name}: {replicates} runs of {length / 1e6:.0f} Mb",
         shares,
+        result=lacking,
     )
 
 
