@@ -90,8 +90,8 @@ def test_the_square_has_the_right_gradient():
 @given(st.integers(2, 30), seeds)
 def test_linkage_is_scipys_and_obeys_constraints(n, seed):
     rng = np.random.default_rng(seed)
-    condensed, other = rng.random((2, n * (n - 1) // 2))
-    distance = scipy.spatial.distance.squareform(condensed)
+    condensed, other = 10 * rng.random((2, n * (n - 1) // 2))
+    distance = scipy.spatial.distance.squareform(condensed) - 3  # ln times have either sign
     assert linked(distance, np.empty((0, n))) == clades_of(
         scipy.cluster.hierarchy.average(condensed)[:, :2], n
     )

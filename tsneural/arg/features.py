@@ -21,7 +21,7 @@ _SPREAD = _BITS_OF_BYTE.view(np.uint64).ravel()  # a byte's bits as eight bytes
 
 
 class Window(NamedTuple):
-    """Pairs are in the order of ``numpy.triu_indices``. A batch has one more axis in front."""
+    """A batch has one more axis in front."""
 
     pairs: np.ndarray  # (tokens, pairs, 32) int8: mismatch, both derived, missing; distances to mismatches
     alleles: np.ndarray  # (tokens, haplotypes, 16) int8: derived, missing
@@ -30,8 +30,13 @@ class Window(NamedTuple):
     context: np.ndarray  # the spectrum, density and size of the sample around the window
 
 
-def read_window(sites: Sites, start: int, num_tokens: int) -> Window:
-    """Describe ``num_tokens`` tokens from site ``start`` on, padding past the last site."""
+def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray | None = None) -> Window:
+    """Describe ``num_tokens`` tokens from site ``start`` on, padding past the last site.
+
+    ``members`` has a row for each pair to describe; by default all, in the order of ``numpy.triu_indices``.
+    """
+    if members is None:
+        members = np.column_stack(np.triu_indices(sites.num_haplotypes, 1))
     size = num_tokens * TOKEN
     lead = min(start, CONTEXT) // TOKEN * TOKEN
     near = sites.cut(start - lead, start + size + CONTEXT)
@@ -60,7 +65,7 @@ def read_window(sites: Sites, start: int, num_tokens: int) -> Window:
     alleles = planes[:, lead // TOKEN :][:, :num_tokens].transpose(1, 3, 0, 2)
     middles = np.column_stack([mutation, recombination])[lead + BLOCK : lead + size : TOKEN]
     return Window(
-        _pair_features(derived, missing, mutation.astype(np.float32), lead // TOKEN, num_tokens),
+        _pair_features(members, derived, missing, mutation.astype(np.float32), lead // TOKEN, num_tokens),
         alleles.reshape(num_tokens, -1, 2 * TOKEN).astype(np.int8),
         features.reshape(num_tokens, TOKEN, -1).astype(np.float32),
         (middles - middles[0]).astype(np.float32),
@@ -91,33 +96,36 @@ def _frequency_features(sites: Sites) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True)
 def _pair_features(
-    derived: np.ndarray, missing: np.ndarray, mutation: np.ndarray, first: int, num_tokens: int
+    members: np.ndarray,
+    derived: np.ndarray,
+    missing: np.ndarray,
+    mutation: np.ndarray,
+    first: int,
+    num_tokens: int,
 ) -> np.ndarray:
     """``derived`` and ``missing`` hold a byte for each haplotype and token, context included."""
-    n, total = derived.shape
-    features = np.empty((num_tokens, n * (n - 1) // 2, 3 * TOKEN + NUM_FLANKS), np.int8)
+    total = derived.shape[1]
+    features = np.empty((num_tokens, len(members), 3 * TOKEN + NUM_FLANKS), np.int8)
     words = features.view(np.uint64)
     reach = FLANK_RANKS[-1]
     found = np.empty(total * TOKEN + 2 * reach + 1, np.float32)
     differs = np.empty(total, np.uint8)
     before = np.empty(num_tokens, np.int64)
-    pair = 0
-    for i in range(n):
-        for j in range(i + 1, n):
-            for t in range(total):
-                differs[t] = (derived[i, t] ^ derived[j, t]) & ~(missing[i, t] | missing[j, t])
-            _list_mismatches(differs, mutation, first, found, before)
-            for k in range(num_tokens):
-                t = first + k
-                words[k, pair, 0] = _SPREAD[differs[t]]
-                words[k, pair, 1] = _SPREAD[derived[i, t] & derived[j, t]]
-                words[k, pair, 2] = _SPREAD[missing[i, t] | missing[j, t]]
-                middle = (mutation[t * TOKEN + BLOCK] + mutation[t * TOKEN + BLOCK + 1]) * np.float32(0.5)
-                for slot in range(len(FLANK_RANKS)):
-                    rank = 1 << slot
-                    features[k, pair, 24 + slot] = _log_code(middle - found[before[k] - rank])
-                    features[k, pair, 28 + slot] = _log_code(found[before[k] + rank - 1] - middle)
-            pair += 1
+    for pair in range(len(members)):
+        i, j = members[pair]
+        for t in range(total):
+            differs[t] = (derived[i, t] ^ derived[j, t]) & ~(missing[i, t] | missing[j, t])
+        _list_mismatches(differs, mutation, first, found, before)
+        for k in range(num_tokens):
+            t = first + k
+            words[k, pair, 0] = _SPREAD[differs[t]]
+            words[k, pair, 1] = _SPREAD[derived[i, t] & derived[j, t]]
+            words[k, pair, 2] = _SPREAD[missing[i, t] | missing[j, t]]
+            middle = (mutation[t * TOKEN + BLOCK] + mutation[t * TOKEN + BLOCK + 1]) * np.float32(0.5)
+            for slot in range(len(FLANK_RANKS)):
+                rank = 1 << slot
+                features[k, pair, 24 + slot] = _log_code(middle - found[before[k] - rank])
+                features[k, pair, 28 + slot] = _log_code(found[before[k] + rank - 1] - middle)
     return features
 
 

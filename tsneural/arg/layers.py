@@ -1,13 +1,14 @@
 """Layers of the pair track, whose tensors are (windows, tokens, pairs, channels)."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 MAX_SQUARE_ENTRIES = 2**21  # copying attention takes as many tokens at a time as fit in this
+NUM_VALUES = 16  # that it reads from each pair
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -36,8 +37,21 @@ class Residual(Convolution):
         return super().forward(track.relu()).add_(track)
 
 
+class PairList(Protocol):
+    """The pairs that a track holds, and the steps in which they depend on each other."""
+
+    def sum_of_members(self, haplotypes: Tensor) -> Tensor:
+        """(..., n, channels) to (..., pairs, channels)."""
+
+    def shares(self, track: Tensor) -> Tensor:
+        """The weight of each pair in a mean over the sample's pairs."""
+
+    def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
+        """Copying attention on (rows, pairs, channels). ``noisy`` draws the hardened choice at random."""
+
+
 class Pairs(NamedTuple):
-    """Indices between the list of pairs and the flattened square of haplotypes."""
+    """All pairs, with indices between their list and the flattened square of haplotypes."""
 
     n: int
     first: Tensor
@@ -47,11 +61,28 @@ class Pairs(NamedTuple):
     of_cell: Tensor
 
     def sum_of_members(self, haplotypes: Tensor) -> Tensor:
-        """(..., n, channels) to (..., pairs, channels)."""
         if haplotypes.requires_grad:  # a product has a much faster gradient than indexing has
             members = torch.eye(self.n, dtype=haplotypes.dtype, device=haplotypes.device)
             return (members[self.first] + members[self.second]) @ haplotypes
         return haplotypes.index_select(-2, self.first).add_(haplotypes.index_select(-2, self.second))
+
+    def shares(self, track: Tensor) -> Tensor:
+        return track.new_full([len(self.first)], 1 / len(self.first))
+
+    def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
+        rows = len(values) if noisy else max(1, MAX_SQUARE_ENTRIES // self.n**2 // NUM_VALUES)
+        parts = []
+        for value, score in zip(values.split(rows), scores.split(rows), strict=True):
+            logits = donor_logits(score, self)
+            if temperature is None:
+                weights = logits.softmax(-1)
+            elif noisy:
+                weights = functional.gumbel_softmax(logits.float(), temperature).to(value.dtype)
+            else:
+                weights = (logits / temperature).softmax(-1)
+            read = torch.bmm(weights, to_square(value, self))
+            parts.append(_Reshape.apply(read.view(len(value), self.n**2, -1), self, False))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 @functools.lru_cache(maxsize=8)
@@ -64,7 +95,7 @@ def pairs_of(n: int, device: torch.device) -> Pairs:
     return Pairs(n, first, second, upper, lower, of_cell)
 
 
-def _take(values: Tensor, index: Tensor) -> Tensor:
+def take(values: Tensor, index: Tensor) -> Tensor:
     """``values[:, index]``. The CPU's fast path is for float32, so the rows are moved as that."""
     if values.shape[-1] == 1:
         return values[..., 0].gather(1, index.expand(len(values), -1))[..., None]
@@ -79,8 +110,8 @@ class _Reshape(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, pairs: Pairs, spread: bool) -> Tensor:
         ctx.pairs, ctx.spread = pairs, spread
         if not spread:
-            return _take(values, pairs.upper) + _take(values, pairs.lower)
-        square = _take(values, pairs.of_cell)
+            return take(values, pairs.upper) + take(values, pairs.lower)
+        square = take(values, pairs.of_cell)
         square[:, :: pairs.n + 1] = 0
         return square
 
@@ -105,30 +136,16 @@ class CopyingAttention(nn.Module):
     With a ``temperature`` the choice is hardened, by Gumbel-softmax in training.
     """
 
-    def __init__(self, width: int, values: int = 16) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.project = Convolution(width, values + 1)
-        self.write = Convolution(values, width)
+        self.project = Convolution(width, NUM_VALUES + 1)
+        self.write = Convolution(NUM_VALUES, width)
 
-    def forward(self, track: Tensor, pairs: Pairs, temperature: float | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, track: Tensor, pairs: PairList, temperature: float | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the updated track, and each pair's score as donors of each other."""
-        values, scores = self.project(track.relu()).flatten(0, 1).split(self.write.in_features, dim=-1)
+        values, scores = self.project(track.relu()).flatten(0, 1).split(NUM_VALUES, dim=-1)
         scores = 4 * scores
-        rows = len(values) if self.training else max(1, MAX_SQUARE_ENTRIES // pairs.n**2 // 16)
-        parts = [
-            self._read(*part, pairs, temperature)
-            for part in zip(values.split(rows), scores.split(rows), strict=True)
-        ]
-        read = parts[0] if len(parts) == 1 else torch.cat(parts)
+        read = pairs.read_donors(values, scores, temperature, self.training)
         return self.write(read.unflatten(0, track.shape[:2])).add_(track), scores
-
-    def _read(self, values: Tensor, scores: Tensor, pairs: Pairs, temperature: float | None) -> Tensor:
-        logits = donor_logits(scores, pairs)
-        if temperature is None:
-            weights = logits.softmax(-1)
-        elif self.training:
-            weights = functional.gumbel_softmax(logits.float(), temperature).to(values.dtype)
-        else:
-            weights = (logits / temperature).softmax(-1)
-        read = torch.bmm(weights, to_square(values, pairs))
-        return _Reshape.apply(read.view(len(values), pairs.n**2, -1), pairs, False)

@@ -71,6 +71,25 @@ def _merge_costs(distance: np.ndarray, masks: np.ndarray, a: int, active: int, c
     costs[a] = np.inf
 
 
+@numba.njit(cache=True, nogil=True, inline="always")
+def _first_least(values: np.ndarray, count: int) -> int:
+    """``values[:count].argmin()``, as one minimum of integers, which the compiler vectorises."""
+    bits, least = values.view(np.int32), np.iinfo(np.int64).max
+    for index in range(count):
+        word = np.int64(bits[index])
+        least = min(least, (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | index)
+    return int(least & 0x7FFFFFFF)
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _set_cluster(distance: np.ndarray, a: int, active: int, values: np.ndarray) -> None:
+    row = np.uint32(a)
+    for j in range(np.uint32(active)):
+        distance[row, j] = values[j]
+    for j in range(np.uint32(active)):
+        distance[j, row] = values[j]
+
+
 @numba.njit(cache=True, nogil=True)
 def _leaf_masks(distance: np.ndarray, constraints: np.ndarray) -> np.ndarray:
     n = len(distance)
@@ -106,17 +125,12 @@ def link(
     partner, best, costs = np.full(n, -1), np.empty(n, np.float32), np.empty(n, np.float32)
     required = np.zeros(2 * n - 1, np.bool_)
     for active in range(n, 1, -1):
-        a = 0
         for i in range(active):
             if partner[i] < 0:
                 _merge_costs(distance, masks, i, active, costs)
-                least, nearest = costs[0], 0
-                for j in range(1, active):
-                    if costs[j] < least:
-                        least, nearest = costs[j], j
-                best[i], partner[i] = least, nearest
-            if best[i] < best[a]:
-                a = i
+                partner[i] = _first_least(costs, active)
+                best[i] = costs[partner[i]]
+        a = _first_least(best, active)
         a, b = min(a, partner[a]), max(a, partner[a])
         merge, last = 2 * n - active, active - 1
         children[merge, 0], children[merge, 1] = slot[a], slot[b]
@@ -124,7 +138,8 @@ def link(
 
         share = size[a] / (size[a] + size[b])
         for j in range(active):
-            distance[a, j] = distance[j, a] = share * distance[a, j] + (1 - share) * distance[b, j]
+            costs[j] = share * distance[a, j] + (1 - share) * distance[b, j]
+        _set_cluster(distance, a, active, costs)
         slot[a], size[a] = merge, size[a] + size[b]
         masks[INSIDE, a] &= masks[INSIDE, b]
         masks[OUTSIDE, a] |= masks[OUTSIDE, b]
@@ -135,19 +150,15 @@ def link(
             masks[PARTIAL, a] |= np.uint64(0 < carriers[a, k] < totals[k]) << np.uint64(k)
         required[merge] = unfinished != masks[PARTIAL, a]
 
-        for j in range(active):
-            distance[b, j] = distance[j, b] = distance[last, j]
+        _set_cluster(distance, b, last, distance[last])
         for kind in range(3):
             masks[kind, b] = masks[kind, last]
         slot[b], size[b], partner[b], best[b] = slot[last], size[last], partner[last], best[last]
         _merge_costs(distance, masks, a, last, costs)
         for i in range(last):
-            if costs[i] <= best[i]:
-                best[i], partner[i] = costs[i], a
-            elif i == a or partner[i] == a or partner[i] == b:
-                partner[i] = -1
-            elif partner[i] == last:
-                partner[i] = b
+            old, nearer = partner[i], costs[i] <= best[i]
+            kept = -1 if (i == a) | (old == a) | (old == b) else b if old == last else old
+            best[i], partner[i] = min(costs[i], best[i]), a if nearer else kept
     order_heights(children, pairs, height)
     return required
 

@@ -9,8 +9,9 @@ import numpy as np
 from tsneural.arg.assembly import PAIRS, leaf_hashes
 from tsneural.arg.encoder import WIDTHS
 from tsneural.arg.features import BLOCK, CONTEXT
+from tsneural.arg.landmarks import num_pairs_read
 from tsneural.arg.network import Mainspring
-from tsneural.arg.pair_network import window_shape
+from tsneural.arg.pair_network import WINDOW
 from tsneural.arg.sites import Sites
 
 OVERLAP = 64  # sites on each side over which a segment's trees settle, and which it then drops
@@ -44,7 +45,7 @@ def _segment_sites(n: int) -> int:
 def segment_bytes(n: int, bytes_per_number: int) -> int:
     """Roughly the most memory that one segment takes."""
     predictions = 16 * (_segment_sites(n) + 2 * OVERLAP) // BLOCK
-    return n * n // 2 * (predictions + 6 * window_shape(n)[0] * WIDTHS[0] * bytes_per_number)
+    return n * n // 2 * predictions + num_pairs_read(n) * 6 * WINDOW * WIDTHS[0] * bytes_per_number
 
 
 def split(model: Mainspring, sites: Sites) -> list[Segment]:

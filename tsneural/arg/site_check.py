@@ -13,6 +13,7 @@ AS_GIVEN, SWAPPED, NEITHER = range(3)
 NEIGHBOURS = 24  # sites on either side that a site is compared with
 NUM_FEATURES = 34
 DOUBT = 0.5  # a site shapes the trees unless it is at least this likely to be neither
+WELL_TRAINED = 100  # haplotypes. With more, the network doubts true sites too readily
 
 
 class SiteCheck(nn.Sequential):
@@ -28,7 +29,8 @@ class SiteCheck(nn.Sequential):
         """Return which sites to swap, and which to trust."""
         features = torch.from_numpy(site_features(sites, predictions)).to(next(self.parameters()).device)
         chance = self(features).softmax(-1).cpu().numpy()
-        return chance[:, SWAPPED] > chance[:, AS_GIVEN], chance[:, NEITHER] < DOUBT
+        doubt = 1 - (1 - DOUBT) * min(WELL_TRAINED / sites.num_haplotypes, 1) ** 2
+        return chance[:, SWAPPED] > chance[:, AS_GIVEN], chance[:, NEITHER] < doubt
 
 
 def allele_bits(calls: np.ndarray) -> np.ndarray:

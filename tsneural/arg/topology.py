@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tsneural.arg.encoder import WIDTHS
-from tsneural.arg.layers import Convolution, CopyingAttention, Pairs, Residual, mlp
+from tsneural.arg.layers import Convolution, CopyingAttention, PairList, Residual, mlp
 
 FINAL_TEMPERATURE = 0.5
 HARD_LEVEL = 1
@@ -37,7 +37,9 @@ class TopologyDecoder(nn.Module):
         self.pair_head = Convolution(WIDTHS[0], 6)
         self.token_head = mlp(WIDTHS[0] + WIDTHS[2], 32, 3)
 
-    def forward(self, levels: list[Tensor], pairs: Pairs, temperature: float = FINAL_TEMPERATURE) -> Topology:
+    def forward(
+        self, levels: list[Tensor], pairs: PairList, temperature: float = FINAL_TEMPERATURE
+    ) -> Topology:
         """Empties ``levels`` as it goes, to free their memory."""
         donors = None
         track = levels.pop()
@@ -51,15 +53,14 @@ class TopologyDecoder(nn.Module):
                 track, _ = self.copying[level](track, pairs)
             track = self.blocks[level](track)
             if level == 2:
-                wide = _mean_over_pairs(track.relu()).repeat_interleave(4, dim=1)
+                wide = _mean_over_pairs(track.relu(), pairs).repeat_interleave(4, dim=1)
         track = track.relu()
         by_pair = self.pair_head(track).unflatten(-1, (3, 2)).permute(3, 0, 1, 4, 2).flatten(2, 3).float()
-        by_token = self.token_head(torch.cat([_mean_over_pairs(track), wide], dim=-1)).float()
+        by_token = self.token_head(torch.cat([_mean_over_pairs(track, pairs), wide], dim=-1)).float()
         log_time, log_variance, change = by_pair
         breakpoints, excess = by_token[..., :2].flatten(1), by_token[..., 2].mean(1)
         return Topology(log_time, log_variance - 1, change - 2, breakpoints, excess, donors)
 
 
-def _mean_over_pairs(track: Tensor) -> Tensor:
-    weights = track.new_full((*track.shape[:2], 1, track.shape[2]), 1 / track.shape[2])
-    return (weights @ track)[:, :, 0]
+def _mean_over_pairs(track: Tensor, pairs: PairList) -> Tensor:
+    return (pairs.shares(track).repeat(*track.shape[:2], 1, 1) @ track)[:, :, 0]
