@@ -14,6 +14,7 @@ import numpy as np
 import tskit
 
 from tests.benchmarks.harness import Row, duration, process_cost, real_data, seconds, speed_row
+from tests.data.test_variants import convert
 from tsneural.data import build_sfs, read_rate_map, read_sfs, read_variants, write_sfs
 from tsneural.optional import import_moments
 
@@ -113,11 +114,19 @@ def rows():
         for work, path in (("50 Mb", vcf), ("1 Gb on 20 contigs", genome)):
             wall, peak = process_cost(*COMMAND, path, folder / "out.fs", "--force")
             yield Row(f"`tsneural sfs`, whole process, 50 x {work}", f"{duration(wall)}, {peak / 1e6:.0f} MB")
+        yield from real_rows(folder)
+
+
+def real_rows(folder):
     if human := real_data("vcf", "human_chr20_phased.vcf.gz"):
         yield compare(
             "VCF to genotypes, 600 human haplotypes x 3 Mb (cyvcf2)",
             lambda: read_variants(human),
             lambda: cyvcf2_matrix(str(human)),
+        )
+        binary = str(convert(human, folder / "human.bcf", "wb"))
+        yield compare(
+            "the same from BCF (cyvcf2)", lambda: read_variants(binary), lambda: cyvcf2_matrix(binary)
         )
         hapmap = real_data("vcf", "genetic_map_GRCh37_chr4.txt.gz")
         yield compare(

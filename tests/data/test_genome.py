@@ -50,3 +50,26 @@ def test_intervals_cover_what_their_rows_cover(rows):
     inside = np.array([any(0 <= p - start < length for start, length in rows) for p in positions])
     assert np.array_equal(locate(intervals, positions) % 2 == 1, inside)
     assert np.allclose(covered_before(intervals, positions + 1), np.cumsum(inside))
+
+
+@given(seed=st.integers(0, 10**6), separator=st.sampled_from("\t ,;"))
+def test_plain_rows_read_in_bulk_give_the_intervals_written(tmp_path_factory, seed, separator):
+    rng = np.random.default_rng(seed)
+    starts, contigs = 1000 * np.arange(1, 301), np.cumsum(rng.random(300) < 0.03) % 3
+    lines = [
+        separator.join([f"chr{c}", str(s), str(s + 10), "x"]) for c, s in zip(contigs, starts, strict=True)
+    ]
+    for index in rng.integers(300, size=4):
+        lines[index] += rng.choice(["\n", "\n# note", separator, " "])
+    path = tmp_path_factory.mktemp("bed") / "mask.bed"
+    path.write_text("\n".join(lines))
+    mask = Mask(path, bed_offset=0)
+    for contig in range(3):
+        np.testing.assert_array_equal(mask.intervals(str(contig)), starts[contigs == contig, None] + [0, 10])
+
+
+@pytest.mark.parametrize("row", ["1\t900\t800", "1\t1.000\t2000", "1\t900"])
+def test_a_bad_row_among_plain_ones_is_named_by_its_line(write, row):
+    plain = "1\t100\t200\n" * 30
+    with pytest.raises(InputError, match="line 31: expected"):
+        Mask(write("mask.bed", f"{plain}{row}\n{plain}"), bed_offset=0)

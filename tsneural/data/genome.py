@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsneural.data.formats import is_path
-from tsneural.data.tables import listed, parse_position, read_rows
+from tsneural.data.tables import WHOLE, Table, listed, parse_position
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
@@ -118,7 +118,8 @@ def covered_before(intervals: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def _read_bed(path: PathLike) -> dict[str, np.ndarray]:
     bounds: dict[str, array.array] = defaultdict(lambda: array.array("d"))
     first_title = None
-    for number, cells in read_rows(path, min_columns=3):
+    table = Table(path, min_columns=3)
+    for number, cells in table:
         if cells[0] in ("track", "browser"):
             continue
         start, end = (parse_position(cells[1]), parse_position(cells[2])) if len(cells) > 2 else (None, None)
@@ -127,7 +128,12 @@ def _read_bed(path: PathLike) -> dict[str, np.ndarray]:
                 raise _bad_bed_line(path, number, cells)
             first_title = first_title or _bad_bed_line(path, number, cells)
             continue
+        rows = table.take_alike(len(cells), 0, ((1, WHOLE), (2, WHOLE)))
+        if len(rows) and len(reversed_rows := np.flatnonzero(rows[:, 1] < rows[:, 0])):
+            row = int(reversed_rows[0])
+            raise _bad_bed_line(path, number + 1 + row, [cells[0], *(f"{end:.0f}" for end in rows[row])])
         bounds[contig_key(cells[0])].extend((start, end))
+        bounds[contig_key(cells[0])].frombytes(rows.tobytes())
     if not bounds:
         raise first_title or InputError(f"{path} has no intervals; if nothing is to be masked, give no mask")
     return {key: np.array(values).reshape(-1, 2) for key, values in bounds.items()}

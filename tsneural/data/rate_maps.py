@@ -12,7 +12,7 @@ import tskit
 
 from tsneural.data.formats import is_path
 from tsneural.data.genome import contig_key, covered_before
-from tsneural.data.tables import listed, parse_decimal, parse_position, read_rows
+from tsneural.data.tables import DECIMAL, WHOLE, Table, listed, parse_decimal, parse_position
 from tsneural.errors import InputError, positive_number
 from tsneural.files import PathLike
 
@@ -84,7 +84,8 @@ def _read_map_file(path: PathLike, contig: str) -> tuple[np.ndarray, np.ndarray]
     points: dict[str, array.array] = {}
     columns = None
     titles: list[list[str]] = []
-    for number, cells in read_rows(path, min_columns=3):
+    table = Table(path, min_columns=3)
+    for number, cells in table:
         if columns is None:
             if sum(parse_decimal(cell) is not None for cell in cells) < 2:
                 titles.append(cells)
@@ -107,9 +108,12 @@ def _read_map_file(path: PathLike, contig: str) -> tuple[np.ndarray, np.ndarray]
         if name not in points:
             points[name] = array.array("d")
         points[name].extend((position, distance))
+        kinds = ((columns.position, WHOLE), (columns.centimorgans, DECIMAL))
+        points[name].frombytes(table.take_alike(len(cells), columns.contig, kinds).tobytes())
     positions, distances = np.array(_points_of(path, points, contig)).reshape(-1, 2).T
-    order = np.lexsort((distances, positions))
-    positions, distances = positions[order], distances[order]
+    if (np.diff(positions) <= 0).any():
+        order = np.lexsort((distances, positions))
+        positions, distances = positions[order], distances[order]
     if (falls := np.diff(distances) < 0).any():
         raise InputError(
             f"{path}: the distance in cM falls at position {positions[1:][falls][0]:.0f}; "

@@ -11,7 +11,7 @@ import numpy as np
 
 from tsneural.data.formats import is_path
 from tsneural.data.records import Source
-from tsneural.data.tables import listed, read_rows
+from tsneural.data.tables import Table, listed
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
@@ -68,7 +68,7 @@ def _is_heading(cell: str, heading: re.Pattern[str]) -> bool:
 
 def _read_list(path: PathLike, known: set[str]) -> list[str]:
     names: list[str] = []
-    for _, cells in read_rows(path, min_columns=1):
+    for _, cells in Table(path, min_columns=1):
         name = next((cell for cell in [*cells, *cells[0].split()] if cell in known), None)
         is_title = name is None and (" " in cells[0] or _is_heading(cells[0], SAMPLE_HEADING))
         if names or not is_title:
@@ -129,7 +129,7 @@ def _pairs(table: Any) -> list[tuple[str, str]]:
 
 def _read_table(path: PathLike, source: Source) -> list[tuple[str, str]]:
     known = set(source.individuals)
-    rows = list(read_rows(path, min_columns=2))
+    rows = list(Table(path, min_columns=2))
     matches = Counter(column for _, cells in rows for column, cell in enumerate(cells) if cell in known)
     if not matches:
         raise InputError(

@@ -1,9 +1,12 @@
 """Rows and numbers of the small text tables that people and spreadsheets write."""
 
 import csv
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from tsneural.errors import InputError
 from tsneural.files import PathLike, read_text
@@ -11,36 +14,83 @@ from tsneural.files import PathLike, read_text
 MAX_TABLE_CHARACTERS = 500_000_000
 MAX_LINE_CHARACTERS = 100_000
 
+WHOLE = "[0-9]{1,15}+"
+DECIMAL = r"[0-9]{1,15}+(?:\.[0-9]{0,40}+)?+(?:[eE][-+]?[0-9]{1,2})?+"
+
+_PLAIN_CELL = "[-+./0-9:A-Z_a-z|]{1,200}+"
+_PEEK = 53 * MAX_LINE_CHARACTERS  # holds 50 whole lines
 _WORD = re.compile(r'"[^"]*"|\S+')
 _GROUPED_DIGITS = re.compile(r"\d{1,3}(?:([,' \u00a0\u202f])\d{3})(?:\1\d{3})*|\d{1,3}(?:\.\d{3}){2,}")
 
 
-def read_rows(path: PathLike, *, min_columns: int) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row that is neither blank nor a ``#`` comment.
+class Table:
+    """Yields the line number and the cells of each row that is neither blank nor a ``#`` comment.
 
     Cells are separated by tabs, semicolons or commas. A row that has fewer than ``min_columns``
     of those is split at spaces.
     """
-    lines = read_text(path, max_characters=MAX_TABLE_CHARACTERS).split("\n")
-    if max(map(len, lines)) > MAX_LINE_CHARACTERS:
-        raise InputError(f"{path} is not a table: it has a line of over {MAX_LINE_CHARACTERS:,} characters")
-    ends = [line for line in lines[:50] + lines[-50:] if line.strip() and not _is_comment(line)]
-    separator = _separator(ends[-1]) if ends else "\t"
-    width = max((sum(map(bool, _cells(line, separator))) for line in ends), default=0)
-    for number, line in enumerate(lines, 1):
-        if _is_comment(line):
-            continue
-        cells = _cells(line, separator)
+
+    def __init__(self, path: PathLike, *, min_columns: int) -> None:
+        self._path, self._min_columns = path, min_columns
+        self._text = read_text(path, max_characters=MAX_TABLE_CHARACTERS) + "\n"
+        self._start = self._end = self._number = 0  # of the last line read
+        lines = self._text[:_PEEK].split("\n", 50)[:50] + self._text[-_PEEK:].rsplit("\n", 51)[-51:]
+        ends = [self._checked(line) for line in lines if line.strip() and not _is_comment(line)]
+        self._separator = _separator(ends[-1]) if ends else "\t"
+        self._width = max((sum(map(bool, _cells(line, self._separator))) for line in ends), default=0)
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        while self._end < len(self._text):
+            self._start, self._end = self._end, self._text.index("\n", self._end) + 1
+            self._number += 1
+            line = self._checked(self._text[self._start : self._end - 1])
+            if not _is_comment(line) and any(cells := self._split(line)):
+                yield self._number, cells
+
+    def take_alike(self, width: int, same: int | None, kinds: tuple[tuple[int, str], ...]) -> np.ndarray:
+        """Take at once the rows that follow the last one, while they are as plain as a program writes them.
+
+        They have ``width`` cells, and the last row's cell in the column ``same``. ``kinds`` gives the
+        columns to return, each with ``WHOLE`` or ``DECIMAL``.
+        """
+        run = _plain_rows(width, same, kinds, self._separator).match(self._text, self._start)
+        if run is None:
+            return np.empty((0, len(kinds)))
+        lines = self._text[self._end : run.end()].splitlines()
+        self._end, self._number = run.end(), self._number + len(lines)
+        return np.loadtxt(lines, delimiter=run["gap"], usecols=[column for column, _ in kinds], comments=None)
+
+    def _checked(self, line: str) -> str:
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{self._path} is not a table: it has a line of over {MAX_LINE_CHARACTERS:,} characters"
+            )
+        return line
+
+    def _split(self, line: str) -> list[str]:
+        cells = _cells(line, self._separator)
         if "" in cells:
             # Empty cells keep their place in a row that lacks a value; in a full row they only align columns.
             filled = [cell for cell in cells if cell]
-            cells = filled if len(filled) >= width or len(filled) < 2 else cells
-        if len(cells) < min_columns:
-            cells = [
-                word.strip('"') for word in _WORD.findall(" ".join(cells) if separator in line else line)
-            ]
-        if any(cells):
-            yield number, cells
+            cells = filled if len(filled) >= self._width or len(filled) < 2 else cells
+        if len(cells) >= self._min_columns:
+            return cells
+        return [
+            word.strip('"') for word in _WORD.findall(" ".join(cells) if self._separator in line else line)
+        ]
+
+
+@functools.lru_cache
+def _plain_rows(
+    width: int, same: int | None, kinds: tuple[tuple[int, str], ...], separator: str
+) -> re.Pattern:
+    """A row, and then enough like it to repay a call of numpy."""
+    first = [dict(kinds).get(column, _PLAIN_CELL) for column in range(width)]
+    later = first.copy()
+    if same is not None:
+        first[same], later[same] = f"(?P<same>{_PLAIN_CELL})", "(?P=same)"
+    first_row = f"{first[0]}(?P<gap>[ {separator}])" + "(?P=gap)".join(first[1:])
+    return re.compile(f"{first_row}\n(?:{'(?P=gap)'.join(later)}\n){{8,65536}}+")
 
 
 def _is_comment(line: str) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple, TextIO, cast
 
 import numpy as np
 
-from tsneural.data import vcf_parser
+from tsneural.data import bcf, vcf_parser
 from tsneural.data.formats import is_gzipped
 from tsneural.data.genome import Region
 from tsneural.data.records import MAX_ALLELES, MAX_PLOIDY, Records, Source, describe_letters
@@ -27,19 +27,8 @@ MAX_LINE_CHARACTERS = 2**28
 # Reading a smaller file from its start is quicker than starting htslib to use its index.
 MIN_BYTES_TO_USE_INDEX = 2**22
 
-BCF_PREAMBLE_BYTES = 9  # after these, BCF has the text header of VCF
-
 # The empty block that ends every BGZF file; all its blocks share bytes 12 to 16.
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-
-_PROBLEMS = {
-    vcf_parser.FEW_COLUMNS: "has fewer tab-separated columns than the header; the file may be truncated",
-    vcf_parser.MANY_COLUMNS: "has more columns than the header",
-    vcf_parser.BAD_POSITION: "has a POS that is not a whole number",
-    vcf_parser.BAD_GENOTYPE: "has a genotype that is not like 0|1, 0/1, 1 or ./.; the file may be truncated",
-    vcf_parser.NO_SUCH_ALLELE: "has a genotype with an allele that ALT does not list",
-    vcf_parser.HIGHER_PLOIDY: f"has a ploidy over the limit of {MAX_PLOIDY}",
-}
 
 
 class _Header(NamedTuple):
@@ -53,7 +42,7 @@ def open_vcf(path: str, *, binary: bool) -> Source:
     _check_bgzf_end(path)
     with _file_text(path) as stream:
         if binary:
-            stream.buffer.read(BCF_PREAMBLE_BYTES)
+            stream.buffer.read(bcf.PREAMBLE_BYTES)
         header = _read_header(stream, path)
     read = functools.partial(_read, path, binary, header)
     return Source(path, header.samples, read, "INFO/AA", header.contig_lengths)
@@ -63,9 +52,12 @@ def _read(path: str, binary: bool, header: _Header, chosen: np.ndarray, region: 
     slot_of_sample = np.full(len(header.samples), -1)
     slot_of_sample[chosen] = np.arange(len(chosen))
     span = _indexed_span(path, header, region)
-    if span or binary:
+    if span:
         with _htslib_text(path, span) as stream:
             yield from _parse(stream, path, slot_of_sample, None)
+    elif binary:
+        with _file_text(path) as stream:
+            yield from bcf.read_bcf(stream.buffer, path, len(header.samples), chosen)
     else:
         with _file_text(path) as stream:
             _read_header(stream, path)
@@ -155,7 +147,7 @@ def _parse(stream: TextIO, path: str, slot_of_sample: np.ndarray, line: int | No
             status, num_lines, records = _parse_chunk(data, slot_of_sample, ploidy)
         if status != vcf_parser.PARSED:
             culprit = text.split("\n")[num_lines]
-            problem = _PROBLEMS[status]
+            problem = vcf_parser.PROBLEMS[status]
             if culprit.startswith("#"):
                 problem = "is a header line among the records; join VCF files with bcftools concat"
             place = "the record" if line is None else f"line {line + num_lines}"

@@ -3,9 +3,17 @@
 import numba
 import numpy as np
 
-from tsneural.data.records import ABSENT, MAX_ALLELES, MISSING
+from tsneural.data.records import ABSENT, MAX_ALLELES, MAX_PLOIDY, MISSING
 
 PARSED, FEW_COLUMNS, MANY_COLUMNS, BAD_POSITION, BAD_GENOTYPE, NO_SUCH_ALLELE, HIGHER_PLOIDY = range(7)
+PROBLEMS = {
+    FEW_COLUMNS: "has fewer tab-separated columns than the header; the file may be truncated",
+    MANY_COLUMNS: "has more columns than the header",
+    BAD_POSITION: "has a POS that is not a whole number",
+    BAD_GENOTYPE: "has a genotype that is not like 0|1, 0/1, 1 or ./.; the file may be truncated",
+    NO_SUCH_ALLELE: "has a genotype with an allele that ALT does not list",
+    HIGHER_PLOIDY: f"has a ploidy over the limit of {MAX_PLOIDY}",
+}
 
 TAB, NEWLINE, SPACE, QUOTE, COMMA, DOT, SLASH, BAR, COLON, SEMICOLON, ZERO, NINE = b'\t\n ",./|:;09'
 A, G, P, S, T, EQUALS = b"AGPST="
@@ -53,7 +61,7 @@ def parse_lines(
             if positions[record] < 0:
                 return BAD_POSITION, line, record, runs
             passed[record] = _passed(text, starts[FILTER], ends[FILTER])
-            letters[record, 0] = _upper(text[starts[REF]]) if ends[REF] - starts[REF] == 1 else 0
+            letters[record, 0] = upper(text[starts[REF]]) if ends[REF] - starts[REF] == 1 else 0
             num_alleles = _alternate_alleles(text, starts[ALT], ends[ALT], letters[record])
             ancestral[record] = _ancestral_letter(text, starts[INFO], ends[INFO])
             has_calls = text[starts[FORMAT]] == G and text[starts[FORMAT] + 1] == T
@@ -98,7 +106,7 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 @_compiled
-def _upper(letter: int) -> int:
+def upper(letter: int) -> int:
     return letter - 32 if 97 <= letter <= 122 else letter
 
 
@@ -118,7 +126,7 @@ def _position(text: np.ndarray, start: int, end: int) -> int:
 def _passed(text: np.ndarray, start: int, end: int) -> bool:
     if end - start != 4:
         return end == start or (end - start == 1 and text[start] == DOT)
-    word = (_upper(text[start]), _upper(text[start + 1]), _upper(text[start + 2]), _upper(text[start + 3]))
+    word = (upper(text[start]), upper(text[start + 1]), upper(text[start + 2]), upper(text[start + 3]))
     return word == (P, A, S, S)
 
 
@@ -128,7 +136,7 @@ def _alternate_alleles(text: np.ndarray, start: int, end: int, letters: np.ndarr
     for at in range(start, end + 1):
         if at == end or text[at] == COMMA:
             if at - start == 1 and count < MAX_ALLELES - 1:
-                letters[count] = _upper(text[start])
+                letters[count] = upper(text[start])
             count += 1
             start = at + 1
     return count
@@ -136,13 +144,18 @@ def _alternate_alleles(text: np.ndarray, start: int, end: int, letters: np.ndarr
 
 @_compiled
 def _ancestral_letter(text: np.ndarray, start: int, end: int) -> int:
-    """Return the letter of ``AA=T`` or of 1000 Genomes' ``AA=t|||``, or 0."""
     for at in range(start, end - 3):
         is_key = text[at] == A and text[at + 1] == A and text[at + 2] == EQUALS
         if is_key and (at == start or text[at - 1] == SEMICOLON):
-            is_one_letter = at + 4 == end or text[at + 4] in (BAR, SEMICOLON)
-            return _upper(text[at + 3]) if is_one_letter and text[at + 3] != DOT else 0
+            return ancestral_value(text, at + 3, end)
     return 0
+
+
+@_compiled
+def ancestral_value(text: np.ndarray, start: int, end: int) -> int:
+    """Return the letter of ``T`` or of 1000 Genomes' ``t|||``, or 0."""
+    is_one_letter = start + 1 == end or text[start + 1] in (BAR, SEMICOLON, 0)
+    return upper(text[start]) if is_one_letter and text[start] != DOT else 0
 
 
 @_compiled
