@@ -1,3 +1,3 @@
-from tsneural.cli import main
+from tsneural.cli import run_process
 
-raise SystemExit(main())
+run_process()

@@ -61,16 +61,21 @@ def steps(folder, length):
 def rows():
     command = (sys.executable, "-m", "tsneural")
     yield Row("`--help`", duration(process_cost(*command, "--help")[0]))
-    commands, calls = {}, {}
+    first, commands, calls = {}, {}, {}
     for length in LENGTHS:
         with tempfile.TemporaryDirectory() as scratch:
             simulate(Path(scratch), length)
             for name, arguments, call in steps(Path(scratch), length):
-                wall, peak = process_cost(*command, *arguments)
+                if length == LENGTHS[0]:
+                    empty_cache = f"NUMBA_CACHE_DIR={scratch}/{arguments[0]}-cache"
+                    first[name] = process_cost("env", empty_cache, *command, *arguments)[0]
+                    process_cost(*command, *arguments, "-f")  # fills the usual cache
+                wall, peak = process_cost(*command, *arguments, "-f")
                 commands.setdefault(name, []).append(f"{duration(wall)} ({peak / 1e9:.1f} GB)")
                 calls.setdefault(name, []).append(
                     duration(seconds(call, budget=0, warm=length == LENGTHS[0]))
                 )
     for name in commands:
+        yield Row(f"{name}: first command after installing, 1 Mb", duration(first[name]))
         yield Row(f"{name}: command, on all cores", ", ".join(commands[name]))
         yield Row(f"{name}: Python call", ", ".join(calls[name]))

@@ -46,7 +46,8 @@ def seconds(function, *, budget=0.5, warm=True):
 
 def process_cost(*command):
     """The wall seconds and peak bytes of a whole process."""
-    output = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)])
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # or every run might compile its libraries
+    output = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)], env=environment)
     wall, kilobytes = output.split()
     return float(wall), int(kilobytes) * 1024
 

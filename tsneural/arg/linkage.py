@@ -74,11 +74,11 @@ def _merge_costs(distance: np.ndarray, masks: np.ndarray, a: int, active: int, c
 @numba.njit(cache=True, nogil=True, inline="always")
 def _first_least(values: np.ndarray, count: int) -> int:
     """``values[:count].argmin()``, as one minimum of integers, which the compiler vectorises."""
-    bits, least = values.view(np.int32), np.iinfo(np.int64).max
+    bits, least = values.view(np.int32), 2**63 - 1
     for index in range(count):
-        word = np.int64(bits[index])
+        word = int(np.int64(bits[index]))
         least = min(least, (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | index)
-    return int(least & 0x7FFFFFFF)
+    return least & 0x7FFFFFFF
 
 
 @numba.njit(cache=True, nogil=True, inline="always")

@@ -1,6 +1,7 @@
 """The ``tsneural`` command. Subcommands import their engines only when they run."""
 
 import argparse
+import gc
 import io
 import logging
 import sys
@@ -11,10 +12,20 @@ from tsneural.cli import arg, fit, sfs, svgd, train
 from tsneural.errors import InputError
 from tsneural.version import __version__
 
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def run_process() -> NoReturn:
+    """Be the whole process. Searching the libraries' objects for garbage would take a third of its time."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # spares the collections at exit
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
