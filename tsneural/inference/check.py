@@ -16,9 +16,10 @@ MAX_MEAN_ERROR = 0.2  # in SDs
 MIN_AGREEMENT = 0.98  # efficiency of reweighting an approximation: a shift of 0.14 SD gives this
 NUM_CHAINS = 64
 TUNING_STEPS = 100
-REPAIR_STEPS = (300, 800)  # at most; the second run only if the first has nearly mixed
+# The most steps of each run, and the R-hat above which a longer one is not worth trying.
+REPAIR_RUNS = ((300, 1.35), (800, 1.25), (3000, 0.0))
 ACCEPTANCE = 0.57
-AMPLE_R_HAT, MAX_R_HAT, HOPELESS_R_HAT = 1.05, 1.1, 1.35
+AMPLE_R_HAT, MAX_R_HAT = 1.05, 1.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,11 +85,11 @@ def checked_draws(
         return draws, check
     size = len(mode.position)
     chains, steps = np.resize(particles, (max(NUM_CHAINS, 2 * size), size)), 0
-    for num_steps in REPAIR_STEPS:
+    for num_steps, hopeless in REPAIR_RUNS:
         path = _langevin(target, mode, chains, num_steps, rng)
         chains, steps = path[-1], steps + TUNING_STEPS + len(path)
         check = dataclasses.replace(check, repair_steps=steps, r_hat=_r_hat(path))
-        if check.converged or _r_hat(path) > HOPELESS_R_HAT:
+        if check.converged or _r_hat(path) > hopeless:
             break
     pooled = path.reshape(-1, size)
     return pooled[np.resize(rng.permutation(len(pooled)), num_draws)], check
