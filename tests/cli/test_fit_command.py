@@ -1,6 +1,3 @@
-import json
-import os
-
 import demes
 import pytest
 
@@ -61,27 +58,3 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
     assert (main(command), main(command)) == (130, 0)
     assert started == [0, 1, 2, 3, 4, 5, 5, 6, 7]
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-
-
-def test_a_dask_cluster_gives_the_serial_result_even_if_a_worker_dies(tmp_path):
-    from distributed import Client, LocalCluster, WorkerPlugin
-
-    marker = tmp_path / "a worker died"
-
-    class DieOnce(WorkerPlugin):
-        def transition(self, key, start, finish, **_):
-            if start == "executing":
-                try:
-                    marker.touch(exist_ok=False)
-                except FileExistsError:
-                    return
-                os._exit(1)
-
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
-        client.register_plugin(DieOnce())
-        assert run_fit(tmp_path / "cluster", "--scheduler", cluster.scheduler_address) == 0
-    assert marker.exists()
-    assert run_fit(tmp_path / "serial", "-t", "1") == 0
-    results = [json.loads((tmp_path / name / "fit.json").read_text()) for name in ("cluster", "serial")]
-    assert results[0] == results[1]

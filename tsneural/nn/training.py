@@ -21,6 +21,7 @@ CHECKPOINT_SECONDS = 30.0
 MIN_MUON_WIDTH = 12  # orthogonal updates do not suit thin input and output layers
 WARM_UP = 0.02
 DECAY = 0.7
+MAX_EFFORT = 20  # the examples are held in memory, about 1.5 GB for each unit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,3 +141,11 @@ def _restore(path: Path, module: torch.nn.Module, optimisers: list[torch.optim.O
                 state.setdefault(int(parameter), {})[name] = torch.tensor(array)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     return arrays["losses"].tolist()
+
+
+def resolve_effort(effort: float | None, default: float = 1) -> float:
+    """Return the factor by which a training command scales its examples and steps."""
+    effort = positive_number("effort", default if effort is None else effort)
+    if effort > MAX_EFFORT:
+        raise InputError(f"effort is over the limit of {MAX_EFFORT}")
+    return effort

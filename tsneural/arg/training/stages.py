@@ -22,10 +22,10 @@ from tsneural.arg.training.examples import Example, draw_example
 from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, pair_loss
 from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
 from tsneural.arg.training.site_check import label_sites, site_loss
-from tsneural.errors import InputError, positive_number
+from tsneural.errors import InputError
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
-from tsneural.nn.training import train
+from tsneural.nn.training import resolve_effort, train
 from tsneural.parallel import Checkpoint, job_seed, map_tasks
 
 # The work of each stage at an effort of 1.
@@ -43,7 +43,6 @@ PLAN = {
     "test_examples": 100,
 }
 FINE_TUNING_EFFORT = 0.2
-MAX_EFFORT = 20  # the simulations and examples are held in memory, about 1.5 GB for each unit
 EXAMPLES_PER_TASK = 50
 
 Arrays = dict[str, np.ndarray]
@@ -74,13 +73,7 @@ def train_mainspring(
     fine_tuning = graph is not None or start is not None
     if fine_tuning and without:
         raise InputError("parts can be left out only when training from scratch")
-    effort = positive_number(
-        "effort", (FINE_TUNING_EFFORT if fine_tuning else 1) if effort is None else effort
-    )
-    if effort > MAX_EFFORT:
-        raise InputError(
-            f"effort is over the limit of {MAX_EFFORT}; train again from the result to go further"
-        )
+    effort = resolve_effort(effort, FINE_TUNING_EFFORT if fine_tuning else 1)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     if fine_tuning:
         model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
