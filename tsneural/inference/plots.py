@@ -180,9 +180,11 @@ def _panels(posterior: Posterior, truth: Truth, axis: str) -> tuple[Figure, Iter
     figure = plt.figure(figsize=(1.5 + 3 * columns, 0.6 + 2.4 * rows), layout="constrained")
     for position, i in enumerate(free, 1):
         ax = figure.add_subplot(rows, columns, position)
-        ax.locator_params(axis="x", nbins=4)
         ax.set(xlabel="iteration")
         ax.set(**{f"{axis}label": posterior.names[i], f"{axis}scale": _scale(posterior.draws[:, i])})
+        if ax.get_xscale() == "linear":
+            ax.locator_params(axis="x", nbins=4)
+            ax.ticklabel_format(axis="x", scilimits=(-3, 6))
         if i in true:
             (ax.axvline if axis == "x" else ax.axhline)(true[i], color="C3", label="truth", zorder=4)
     return figure, zip(free, figure.axes, strict=True)
