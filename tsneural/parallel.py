@@ -128,6 +128,17 @@ def map_tasks(
     return results
 
 
+def map_brief(
+    function: Callable[[Task], Result], tasks: Sequence[Task], num_threads: int | None
+) -> list[Result]:
+    """Share work of a few milliseconds, too brief for a cluster or a checkpoint, among local threads."""
+    workers = min(resolve_threads(num_threads), len(tasks))
+    if workers < 2:
+        return list(map(function, tasks))
+    with ThreadPoolExecutor(workers) as threads:
+        return list(threads.map(np.errstate(**np.geterr())(function), tasks))
+
+
 def _local_executor(workers: int, holds_gil: bool) -> contextlib.AbstractContextManager[Executor]:
     if not holds_gil:
         return ThreadPoolExecutor(workers)

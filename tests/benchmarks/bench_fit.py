@@ -53,7 +53,7 @@ def yri_ceu(folder):
     yield Row("its log-likelihood", f"{plain.log_likelihood:.3f}", f"{peer_score:.3f}", "", "-1066.367")
     one = seconds(lambda: moments.Demes.SFS(plain.graph, samples={"YRI": 20, "CEU": 20}, theta=1))
     for label, result in (("", plain), (", adjusted by bootstraps", linked)):
-        cost = seconds(lambda r=result: r.posterior(random_seed=1), warm=False)
+        cost = seconds(lambda r=result: r.posterior(random_seed=1, num_threads=1), warm=False)
         yield Row(f"`fit.posterior()`{label}", duration(cost), "", f"{cost / one:.0f} moments spectra", "100")
 
     size, yri, first, last, growth, split, rate = linked.values.values()

@@ -223,7 +223,10 @@ def coverage_rows():
     result = f"{covered.mean():.0%} in all; {sum(not fit.converged for fit in fits)} fits flagged"
     yield Row(work, listed(model, covered, ".0%"), result=result, target="88-99%")
     ts = simulate(model, 1e7, 1)
-    yield Row("one such fit, default settings", duration(seconds(lambda: tsneural.fit_coalescent(model, ts))))
+    yield Row(
+        "one such fit, default settings",
+        duration(seconds(lambda: tsneural.fit_coalescent(model, ts, num_threads=1))),
+    )
 
 
 def mainspring_rows():

@@ -299,6 +299,12 @@ def test_the_posterior_agrees_with_godambes_errors(engine, monkeypatch):
     assert (abs(posterior.mean - list(result.values.values())) <= 0.3 * errors + 1e-6).all()
 
 
+def test_the_posterior_is_the_same_on_any_number_of_threads():
+    result = fit(MODEL, linked(1, exact(4)), uL=4, num_starts=1)
+    one, three = (result.posterior(random_seed=1, num_threads=count).draws for count in (1, 3))
+    np.testing.assert_array_equal(one, three)
+
+
 def test_the_plot_shows_data_model_and_residuals():
     data = poisson_sample(exact(), 6).fold()
     result = fit(MODEL, data, uL=1, num_starts=1)

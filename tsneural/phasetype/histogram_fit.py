@@ -10,6 +10,7 @@ from tsneural.demography import Model
 from tsneural.inference import Likelihood, Posterior, Series, svgd
 from tsneural.inference.mode import find_modes
 from tsneural.inference.sampler import make_target, tempered_modes
+from tsneural.parallel import map_brief
 from tsneural.phasetype.binning import Histogram
 from tsneural.phasetype.fitting import scattered
 from tsneural.phasetype.observations import summed
@@ -24,6 +25,7 @@ class HistogramFit:
     model: Model
     histograms: Sequence[Histogram]
     variability: Callable[[list[np.ndarray]], np.ndarray] | None = None
+    num_threads: int | None = 1
 
     def likelihood(self) -> Likelihood:
         return Likelihood(
@@ -50,14 +52,17 @@ class HistogramFit:
         target, starts = self._target(Likelihood(self._distance), scattered(self.model.values), options)
         return target.space.points(np.array([mode.position for mode in find_modes(target, starts)]))
 
+    def _each(self, method: Callable[[Histogram, np.ndarray], Any], points: np.ndarray) -> list[Any]:
+        return map_brief(lambda histogram: method(histogram, points), self.histograms, self.num_threads)
+
     def _value(self, points: np.ndarray) -> np.ndarray:
-        return np.sum([histogram.value(points) for histogram in self.histograms], axis=0)
+        return np.sum(self._each(Histogram.value, points), axis=0)
 
     def _value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return summed(histogram.value_and_gradient(points) for histogram in self.histograms)
+        return summed(self._each(Histogram.value_and_gradient, points))
 
     def _distance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return summed(histogram.distance(points) for histogram in self.histograms)
+        return summed(self._each(Histogram.distance, points))
 
     def _linkage(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.variability is not None

@@ -21,8 +21,8 @@ HAPLOTYPE_FREEDOM = 8  # a few haplotypes carry most of the variance between the
 class PairFit:
     """A model, and the histograms of each class of pairs."""
 
-    def __init__(self, model: Model, data: TreeData, ploidy: int) -> None:
-        self.model, self.data, self.ploidy = model, data, ploidy
+    def __init__(self, model: Model, data: TreeData, ploidy: int, num_threads: int | None = 1) -> None:
+        self.model, self.data, self.ploidy, self._num_threads = model, data, ploidy, num_threads
         self._classes = pair_classes(data.groups)
         names = [_sample_name(model, group) for group in data.groups]
         samples = [{names[i]: 2} if i == j else {names[i]: 1, names[j]: 1} for i, j in self._classes]
@@ -45,7 +45,9 @@ class PairFit:
             times = np.maximum(knots, knots[1] / 2)
             emphasis = np.sqrt(times / (times + self.mean_time))
             histograms.append(Histogram(self._labels[i], knots, self._counts[i].sum(axis=0), bins, emphasis))
-        return HistogramFit(self.model, histograms, functools.partial(self._variability, blurs))
+        return HistogramFit(
+            self.model, histograms, functools.partial(self._variability, blurs), self._num_threads
+        )
 
     def _variability(self, blurs: list[Blur] | None, scores: list[np.ndarray]) -> np.ndarray:
         residuals = [c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum()) for c in self._counts]

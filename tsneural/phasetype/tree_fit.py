@@ -70,7 +70,7 @@ def fit_coalescent(
     parallel: dict[str, Any] = {"progress": progress, "num_threads": num_threads, "executor": executor}
     demes = [deme.name for deme in model.history.demes]
     data = read_tree_data(trees, demes, demes_of_samples, pop_ids, num_blocks, **parallel)
-    pairs, blurs = PairFit(model, data, whole_number("ploidy", ploidy)), None
+    pairs, blurs = PairFit(model, data, whole_number("ploidy", ploidy), num_threads), None
     notes.append(f"Adjusted for linkage, with {len(data.table)} blocks of genome.")
     saved = None
     if checkpoint is not None and method is not None:

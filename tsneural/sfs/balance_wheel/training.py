@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tsneural.errors import InputError, positive_number
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, resolve_device
-from tsneural.nn.training import Step, train
+from tsneural.nn.training import Step, resolve_effort, train
 from tsneural.parallel import Checkpoint, job_seed, map_tasks
 from tsneural.sfs.balance_wheel import domain, examples
 from tsneural.sfs.balance_wheel.evaluation import measure_error
@@ -24,16 +23,15 @@ from tsneural.sfs.balance_wheel.predictor import Mixture
 
 # The work at an effort of 1.
 PLAN = {
-    "two_deme_examples": 64 * 2048,
-    "three_deme_examples": 72 * 256,
-    "one_deme_examples": 16 * 2048,  # for each encoder
-    "pair_steps": 13_000,
-    "triple_steps": 6_500,
-    "single_steps": 2_500,
-    "one_deme_steps": 6_000,
+    "two_deme_examples": 48 * 2048,
+    "three_deme_examples": 64 * 256,
+    "one_deme_examples": 8 * 2048,  # for each encoder
+    "pair_steps": 15_000,
+    "triple_steps": 8_000,
+    "single_steps": 1_500,
+    "one_deme_steps": 2_500,
     "test_structures": 100,
 }
-MAX_EFFORT = 20  # the examples are held in memory, about 1.5 GB for each unit
 EXAMPLES_PER_TASK = {1: 2048, 2: 2048, 3: 256}
 BATCH_SIZES = {1: 64, 2: 128, 3: 48}
 WHITENING_EXAMPLES = 16_384
@@ -55,9 +53,7 @@ def train_balance_wheel(
     ``effort`` scales the examples and the steps; 1 made the shipped weights. A run that is given the same
     ``checkpoint`` folder goes on where it stopped.
     """
-    effort = positive_number("effort", 1 if effort is None else effort)
-    if effort > MAX_EFFORT:
-        raise InputError(f"effort is over the limit of {MAX_EFFORT}")
+    effort = resolve_effort(effort)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     plan = {name: math.ceil(count * effort) for name, count in PLAN.items()}
     plan["test_structures"] = min(plan["test_structures"], 10 * PLAN["test_structures"])

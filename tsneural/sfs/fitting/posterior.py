@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsneural.data import Observed
 from tsneural.errors import InputError
 from tsneural.inference import Likelihood, Posterior, svgd
+from tsneural.parallel import map_brief
 from tsneural.seeds import resolve_seed
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.uncertainty import Uncertainty
@@ -19,6 +20,7 @@ from tsneural.sfs.surrogate import Box, Surrogate, lessons
 # Entries times parameters times demes, from which the solver's Jacobians cost more than training a network.
 NETWORK_PAYS = 100_000
 NUM_LESSONS, NUM_STEPS = 4000, 2500
+POINTS_PER_TASK = 8
 BOX_ERRORS = 6.0  # the network covers this many standard errors either way
 
 
@@ -42,14 +44,12 @@ def spectrum_posterior(
         is_compact = not (uncertainty.at_bound.any() or uncertainty.unidentifiable.any())
         cost = objective.data.values.size * len(objective.free) * objective.data.values.ndim
         engine = "neural" if is_compact and cost > NETWORK_PAYS else "solver"
-    exact = functools.partial(_values_on_solver, objective)
-    likelihood = Likelihood(functools.partial(_gradients_on_solver, objective), exact)
+    solver = _OnSolver(objective, workers.num_threads)
+    likelihood = Likelihood(solver.value_and_gradient, solver.value)
     notes = []
     if engine == "neural":
-        network = _OnNetwork(
-            objective, _train(objective, values, uncertainty, workers, options["random_seed"])
-        )
-        likelihood = Likelihood(network.value_and_gradient, network.value, exact)
+        network = _OnNetwork(solver, _train(objective, values, uncertainty, workers, options["random_seed"]))
+        likelihood = Likelihood(network.value_and_gradient, network.value, solver.value)
         notes.append("drawn on a network, and checked by the solver")
     if uncertainty.variability is None:
         notes.append("assumes unlinked sites; fit with blocks or bootstraps to allow for linkage")
@@ -78,24 +78,37 @@ def spectrum_posterior(
     )
 
 
-def _values_on_solver(objective: Objective, points: np.ndarray) -> np.ndarray:
-    return np.array([point.log_likelihood if point else -np.inf for point in map(objective.attempt, points)])
+class _OnSolver(NamedTuple):
+    """The exact log-likelihood."""
 
+    objective: Objective
+    num_threads: int | None
 
-def _gradients_on_solver(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
-    directions = np.eye(points.shape[1])[objective.free]
-    for i, row in enumerate(points):
-        if point := objective.attempt(row, directions=directions):
-            values[i], gradients[i, objective.free] = point.log_likelihood, objective.gradient(point)
-    return values, gradients
+    def value(self, points: np.ndarray) -> np.ndarray:
+        return self._in_parts(points, [])[0]
+
+    def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._in_parts(points, self.objective.free.tolist())
+
+    def _in_parts(self, points: np.ndarray, free: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = np.full(len(points), -np.inf), np.zeros(points.shape)
+        directions = np.eye(points.shape[1])[free]
+
+        def solve(rows: np.ndarray) -> None:
+            for row in rows:
+                if point := self.objective.attempt(points[row], directions=directions):
+                    values[row], gradients[row, free] = point.log_likelihood, self.objective.gradient(point)
+
+        parts = np.array_split(np.arange(len(points)), max(len(points) // POINTS_PER_TASK, 1))
+        map_brief(solve, parts, self.num_threads)
+        return values, gradients
 
 
 class _OnNetwork:
     """The log-likelihood from a surrogate of the expected counts, and from the solver outside its box."""
 
-    def __init__(self, objective: Objective, surrogate: Surrogate) -> None:
-        self._objective, self._surrogate = objective, surrogate
+    def __init__(self, solver: _OnSolver, surrogate: Surrogate) -> None:
+        self._solver, self._objective, self._surrogate = solver, solver.objective, surrogate
 
     def _expected(self, points: np.ndarray) -> np.ndarray:
         expected = np.exp(
@@ -110,14 +123,14 @@ class _OnNetwork:
 
     def value(self, points: np.ndarray) -> np.ndarray:
         values, covered = np.empty(len(points)), self._covers(points)
-        values[~covered] = _values_on_solver(self._objective, points[~covered])
+        values[~covered] = self._solver.value(points[~covered])
         for rows in np.array_split(np.flatnonzero(covered), len(points) // 64 + 1):
             values[rows] = self._objective.likelihood(self._expected(points[rows]))
         return values
 
     def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients, covered = np.empty(len(points)), np.empty(points.shape), self._covers(points)
-        values[~covered], gradients[~covered] = _gradients_on_solver(self._objective, points[~covered])
+        values[~covered], gradients[~covered] = self._solver.value_and_gradient(points[~covered])
         likelihood, expected = self._objective.likelihood, self._expected(points[covered])
         values[covered] = likelihood(expected)
         gradients[covered] = self._surrogate.slopes(points[covered], likelihood.counts - expected)
