@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from tsneural.arg.sites import MISSING, Sites, allele_counts
+from tsneural.arg.sites import Sites, allele_counts
+from tsneural.data.records import MISSING
 
 BLOCK = 4  # sites that share one prediction
 TOKEN = 8  # sites that share one vector of the pair track

@@ -10,7 +10,8 @@ import numba
 import numpy as np
 
 from tsneural.arg.features import CONTEXT
-from tsneural.arg.sites import MISSING, Sites, allele_counts
+from tsneural.arg.sites import Sites, allele_counts
+from tsneural.data.records import MISSING
 
 MAX_FULL_HAPLOTYPES = 100  # up to here every pair is read
 NUM_LANDMARKS = 64

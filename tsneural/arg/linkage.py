@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from tsneural.arg.site_check import count_shared
-from tsneural.arg.sites import MISSING
+from tsneural.data.records import MISSING
 
 MAX_CONSTRAINTS = 64
 PRIORITY = np.float32(16)  # more than any difference of ln times

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-MISSING = -1
+from tsneural.data.records import MISSING
 
 
 @dataclasses.dataclass(frozen=True)

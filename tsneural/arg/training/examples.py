@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tsneural.arg.sites import (
-    MISSING,
     Sites,
     allele_counts,
     minor_as_derived,
@@ -13,6 +12,7 @@ from tsneural.arg.sites import (
     swap_alleles,
 )
 from tsneural.arg.training.simulation import LENGTH, Simulation
+from tsneural.data.records import MISSING
 
 
 class Example(NamedTuple):
