@@ -66,7 +66,7 @@ def choose_pairs(sites: Sites, start: int, stop: int) -> Choice:
 
 
 def _distances(sites: Sites, start: int, stop: int) -> np.ndarray:
-    """(parts, n, n) differences in and around each part. Singletons say nothing of who is related."""
+    """(parts, n, n) expected differences in and around each part. Singletons show no kinship."""
     first = max(start - CONTEXT, 0)
     calls = sites.calls[first : stop + CONTEXT]
     derived, called = allele_counts(calls)
@@ -74,8 +74,8 @@ def _distances(sites: Sites, start: int, stop: int) -> np.ndarray:
     alleles = np.where(calls == MISSING, (derived / called)[:, None], calls)[shared].astype(np.float32)
     cuts = np.linspace(start, stop, -((start - stop) // PART) + 1)[:, None] - first
     beyond = np.maximum(cuts[:-1] - shared, shared - cuts[1:]).clip(0)
-    distances = (alleles.T * (-2 * np.exp(-beyond / REACH, dtype=np.float32))[:, None]) @ alleles
-    own = distances.diagonal(axis1=1, axis2=2) / -2
+    weights = np.exp(-beyond / REACH, dtype=np.float32)
+    distances, own = (alleles.T * (-2 * weights)[:, None]) @ alleles, weights @ alleles
     distances += own[:, :, None]
     distances += own[:, None]
     return distances

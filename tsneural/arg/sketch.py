@@ -61,11 +61,8 @@ def _read_close(values: np.ndarray, odds: np.ndarray, choice: Choice) -> tuple[n
             for b in range(num_clusters):
                 cluster_odds[a, b] = odds[row, stand_ins[a, b]]
         for i in range(n):
-            listed, home, total = (
-                range(np.uint32(starts[i]), np.uint32(starts[i + 1])),
-                cluster[i],
-                np.float32(0),
-            )
+            listed = range(np.uint32(starts[i]), np.uint32(starts[i + 1]))
+            home, total = cluster[i], np.float32(0)
             for a in range(num_clusters):
                 total += unlisted[i, a] * cluster_odds[home, a]
             for donor in listed:
