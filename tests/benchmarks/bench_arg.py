@@ -31,7 +31,8 @@ def compare(case):
 
 
 def rows():
-    compare(simulate(SCENARIOS["constant"]._replace(length=2e5), 99))  # both sides compile
+    for name in ("constant", "large"):  # both sides compile
+        compare(simulate(SCENARIOS[name]._replace(length=2e5), 99))
     ratios, gains = [], []
     for name, scenario in SCENARIOS.items():
         sides = list(zip(*(compare(simulate(scenario, seed)) for seed in SEEDS), strict=True))

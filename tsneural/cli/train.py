@@ -38,7 +38,11 @@ def _add_network(
 ) -> argparse.ArgumentParser:
     parser = shared.add_command(networks, name, summary, run)
     parser.add_argument("output", type=Path, metavar="OUT.safetensors")
-    parser.add_argument("--effort", type=float, help="scales all the work; 1 made the shipped weights")
+    parser.add_argument(
+        "--effort",
+        type=float,
+        help="scales all the work; the shipped weights took 1 (Mainspring) and 4 (Balance Wheel)",
+    )
     parser.add_argument("--device", help="a torch device, such as cuda; default: cpu")
     shared.add_seed_option(parser)
     shared.add_parallel_options(parser)

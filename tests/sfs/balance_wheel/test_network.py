@@ -303,7 +303,7 @@ def test_as_a_layer_it_is_unmoved_by_the_users_modes():
 
 def test_the_shipped_weights_describe_themselves(tmp_path):
     assert SHIPPED_WEIGHTS.stat().st_size < 10e6
-    assert shipped_wheel().info["settings"]["effort"] == 1
+    assert shipped_wheel().info["settings"]["effort"] == 4
     assert shipped_wheel().info["domain"]["max_slices"] == 10
     shipped_wheel().save(tmp_path / "copy.safetensors")
     assert (

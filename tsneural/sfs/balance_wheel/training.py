@@ -50,7 +50,7 @@ def train_balance_wheel(
 ) -> BalanceWheel:
     """Train every part from scratch, measure the error on fresh graphs, and return the network.
 
-    ``effort`` scales the examples and the steps; 1 made the shipped weights. A run that is given the same
+    ``effort`` scales the examples and the steps; 4 made the shipped weights. A run that is given the same
     ``checkpoint`` folder goes on where it stopped.
     """
     effort = resolve_effort(effort)
