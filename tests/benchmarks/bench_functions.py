@@ -47,9 +47,12 @@ class Study:
 
         (self.folder / "model.yaml").write_text(GRAPH)
         (self.folder / "options.yaml").write_text(OPTIONS)
+        demography = msprime.Demography.from_demes(self.model().graph())
+        for event in demography.events:  # a split's demes come in any order, on which SMCK's draws depend
+            getattr(event, "derived", []).sort()
         ts = msprime.sim_ancestry(
             {deme: genomes // 2 for deme, genomes in self.samples.items()},
-            demography=msprime.Demography.from_demes(self.model().graph()),
+            demography=demography,
             sequence_length=5e6 * self.scale,
             recombination_rate=RATE,
             model=msprime.SMCK(k=1),

@@ -4,6 +4,7 @@ TSNEURAL_PEER_PYTHON names an interpreter that has phasic and PhaseGen; without 
 empty. TSNEURAL_REPLICATES is the number of genomes that Mainspring infers, at about 15 s each.
 """
 
+import functools
 import json
 import os
 import subprocess
@@ -222,11 +223,14 @@ def coverage_rows():
     work = "95% intervals that cover, 100 true tree sequences, 20 genomes x 10 Mb"
     result = f"{covered.mean():.0%} in all; {sum(not fit.converged for fit in fits)} fits flagged"
     yield Row(work, listed(model, covered, ".0%"), result=result, target="88-99%")
-    ts = simulate(model, 1e7, 1)
-    yield Row(
-        "one such fit, default settings",
-        duration(seconds(lambda: tsneural.fit_coalescent(model, ts, num_threads=1))),
-    )
+    yield one_fit_row(model)
+
+
+def one_fit_row(model):
+    fit = functools.partial(tsneural.fit_coalescent, model, simulate(model, 1e7, 1), num_threads=1)
+    costs = [seconds(functools.partial(fit, random_seed=seed), budget=0, warm=False) for seed in range(1, 10)]
+    work = "one such fit, default settings, on 9 seeds: median; slowest, which needs repairs"
+    return Row(work, f"{duration(np.median(costs))}; {duration(max(costs))}")
 
 
 def mainspring_rows():
