@@ -8,10 +8,10 @@ import numpy as np
 from tsneural.errors import InputError
 from tsneural.phasetype import ladder
 from tsneural.phasetype.lumping import Chain
-from tsneural.phasetype.propagator import MAX_DENSE_STATES
 from tsneural.phasetype.weights import Weights, is_rate
 
 SPARSE_FROM = 100  # states
+MAX_DENSE_STATES = 1500
 CHUNK_NUMBERS = 2**17  # keeps the arrays of a batch in the cache
 MAX_DECAY = 50.0  # of the log of the surviving mass in one sparse step, so that rare states do not underflow
 MAX_SPARSE_STEPS = 10_000
