@@ -6,9 +6,9 @@ from tsneural.version import __version__
 
 # Names load on first use, so that importing the package loads no framework.
 _HOMES = {
-    "demography": ["Model"],
-    "data": ["build_sfs", "read_sfs", "write_sfs"],
-    "inference": [
+    ".demography": ["Model"],
+    ".data": ["build_sfs", "read_sfs", "write_sfs"],
+    ".inference": [
         "DataPrior",
         "GaussPrior",
         "HalfCauchyPrior",
@@ -22,14 +22,14 @@ _HOMES = {
         "ExpStepSize",
         "svgd",
     ],
-    "phasetype": ["fit_coalescent"],
-    "arg": ["Mainspring", "infer_arg", "infer_size_history"],
-    "sfs.expected": ["expected_sfs"],
-    "sfs.solver": ["Solver"],
-    "sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
-    "sfs.swap": ["load_swap_in", "swap_in"],
-    "sfs.balance_wheel": ["BalanceWheel"],
-    "plot.fit": ["plot_fit"],
+    ".treefit": ["Calibration", "fit_coalescent"],
+    ".arg": ["Mainspring", "infer_arg", "infer_size_history"],
+    ".sfs.expected": ["expected_sfs"],
+    ".sfs.solver": ["Solver"],
+    ".sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
+    ".sfs.swap": ["load_swap_in", "swap_in"],
+    ".sfs.balance_wheel": ["BalanceWheel"],
+    ".plot.fit": ["plot_fit"],
 }
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
 __all__ = ["InputError", "__version__"]

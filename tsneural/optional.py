@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 import logging
 import sys
 import warnings
@@ -13,15 +14,21 @@ from typing import Any
 def lazy_exports(
     package: str, homes: Mapping[str, Sequence[str]]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a package's ``__getattr__`` and ``__dir__``, which import each name's module on first use."""
+    """Return a package's ``__getattr__`` and ``__dir__``, which import on first use.
+
+    ``homes`` lists names by the module that has them, relative to ``package``. The package's own modules
+    are reached too.
+    """
     home_of = {name: home for home, names in homes.items() for name in names}
     namespace = vars(sys.modules[package])
 
     def load(name: str) -> Any:
-        if name not in home_of:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        namespace[name] = getattr(importlib.import_module(f"{package}.{home_of[name]}"), name)
-        return namespace[name]
+        if name in home_of:
+            namespace[name] = getattr(importlib.import_module(home_of[name], package), name)
+            return namespace[name]
+        if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f".{name}", package):
+            return importlib.import_module(f".{name}", package)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load, lambda: sorted({*namespace, *home_of})
 

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -18,9 +18,6 @@ from tsneural.errors import whole_number
 from tsneural.files import PathLike, atomic_path
 from tsneural.seeds import resolve_seed
 from tsneural.version import __version__
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # Bounds the memory that queued tasks hold, yet keeps a large cluster busy.
 MAX_TASKS_IN_FLIGHT = 512
@@ -58,7 +55,7 @@ class Checkpoint:
         self._folder = Path(folder)
         self._job = digest.hexdigest()[:20]
 
-    def part(self, name: object) -> "Checkpoint":
+    def part(self, name: object) -> Checkpoint:
         """Return the checkpoint of one stage of this job."""
         return Checkpoint(self._folder, self._job, name)
 
@@ -70,7 +67,7 @@ class Checkpoint:
         try:
             with np.load(self._path(index), allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, EOFError, zipfile.BadZipFile:
             return None
 
     def save(self, index: int, arrays: Any) -> None:
@@ -91,7 +88,7 @@ def job_seed(random_seed: int | None, checkpoint: Checkpoint | None) -> int:
     return seed
 
 
-def map_tasks(
+def map_tasks[Task, Result](
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     *,
@@ -128,7 +125,7 @@ def map_tasks(
     return results
 
 
-def map_brief(
+def map_brief[Task, Result](
     function: Callable[[Task], Result], tasks: Sequence[Task], num_threads: int | None
 ) -> list[Result]:
     """Share work of a few milliseconds, too brief for a cluster or a checkpoint, among local threads."""
@@ -148,9 +145,9 @@ def _local_executor(workers: int, holds_gil: bool) -> contextlib.AbstractContext
     return contextlib.nullcontext(loky.get_reusable_executor(workers, env=one_thread))
 
 
-def _run_on(
+def _run_on[Task, Result](
     executor: Executor, function: Callable[[Task], Result], tasks: Sequence[Task], pending: list[int]
-) -> Generator[tuple[int, Result], None, None]:
+) -> Generator[tuple[int, Result]]:
     queue = pending[::-1]
     running: dict[Future[Result], int] = {}
     try:

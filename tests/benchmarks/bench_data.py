@@ -14,7 +14,7 @@ import numpy as np
 import tskit
 
 from tests.benchmarks.harness import Row, duration, process_cost, real_data, seconds, speed_row
-from tests.data.test_variants import convert
+from tests.data.variants.test_variants import convert
 from tsneural.data import build_sfs, read_rate_map, read_sfs, read_variants, write_sfs
 from tsneural.optional import import_moments
 

@@ -20,8 +20,8 @@ from scipy import integrate
 import tsneural
 from tests.benchmarks import phasetype_peers
 from tests.benchmarks.harness import Row, duration, seconds, speed_row
+from tsneural.demography.sources import as_model, free_options
 from tsneural.phasetype import Graph, block_counting, from_demes
-from tsneural.phasetype.sources import as_model, free_options
 
 TWO_DEMES = """
 time_units: generations

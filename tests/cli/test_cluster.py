@@ -6,7 +6,7 @@ import pytest
 import tskit
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from tests.arg.test_training import SMALL_PLAN
+from tests.arg.training.test_training import SMALL_PLAN
 from tests.benchmarks.arg_scenarios import Scenario, infer, simulate
 from tests.cli.test_fit_command import INPUTS
 from tsneural.arg.training import stages

@@ -10,7 +10,7 @@ import tskit
 from tsneural.arg.network import Mainspring
 from tsneural.arg.record import Record
 from tsneural.arg.size_history import SizeHistory, infer_size_history
-from tsneural.arg.size_summary import without_masked
+from tsneural.arg.sizes.summary import without_masked
 from tsneural.errors import InputError
 
 

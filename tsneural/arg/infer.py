@@ -10,15 +10,15 @@ import numpy as np
 
 from tsneural.arg import segments
 from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
-from tsneural.arg.features import BLOCK
 from tsneural.arg.fit import ArgFit
 from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
+from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.record import Record
 from tsneural.arg.tables import JSON, add_provenance, build_tables
 from tsneural.data import Variants
 from tsneural.data.formats import is_path
-from tsneural.data.records import MISSING
+from tsneural.data.variants.records import MISSING
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
 from tsneural.parallel import Checkpoint, map_tasks, resolve_threads

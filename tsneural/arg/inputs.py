@@ -9,10 +9,10 @@ import tskit
 from tsneural.arg.tables import source_nodes
 from tsneural.data import Variants, load_trees, read_rate_map, read_variants
 from tsneural.data.formats import Format, format_of, is_path
-from tsneural.data.records import ABSENT
-from tsneural.data.samples import choose_individuals
-from tsneural.data.sites import SiteStream
-from tsneural.data.sources import open_source
+from tsneural.data.variants.records import ABSENT
+from tsneural.data.variants.samples import choose_individuals
+from tsneural.data.variants.sites import SiteStream
+from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
 MAX_HAPLOTYPES = 1000

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from tsneural.arg.assembly import Genealogy, assemble
-from tsneural.arg.dating import NUM_ROUNDS, DatingNetwork, describe
-from tsneural.arg.pair_network import PairNetwork, Predictions
-from tsneural.arg.site_check import SiteCheck
+from tsneural.arg.pairs.pair_network import PairNetwork, Predictions
 from tsneural.arg.sites import Sites, swap_alleles
-from tsneural.arg.size_decoder import SizeDecoder
+from tsneural.arg.sizes.decoder import SizeDecoder
+from tsneural.arg.trees.assembly import Genealogy, assemble
+from tsneural.arg.trees.dating import NUM_ROUNDS, DatingNetwork, describe
+from tsneural.arg.trees.site_check import SiteCheck
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 from tsneural.nn import Weights, load_weights, save_weights

@@ -40,7 +40,7 @@ class Record:
                 values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
                 values["masked"] = np.array(stored["masked"], float).reshape(-1, 2)
                 return cls(**values)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise InputError(
                 "this tree sequence was not written by Mainspring; pass it to infer_arg first"
             ) from None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsneural.arg.assembly import PAIRS, leaf_hashes
-from tsneural.arg.encoder import WIDTHS
-from tsneural.arg.features import BLOCK, CONTEXT
-from tsneural.arg.landmarks import num_pairs_read
 from tsneural.arg.network import Mainspring
-from tsneural.arg.pair_network import WINDOW
+from tsneural.arg.pairs.encoder import WIDTHS
+from tsneural.arg.pairs.features import BLOCK, CONTEXT
+from tsneural.arg.pairs.landmarks import num_pairs_read
+from tsneural.arg.pairs.pair_network import WINDOW
 from tsneural.arg.sites import Sites
+from tsneural.arg.trees.assembly import PAIRS, leaf_hashes
 
 OVERLAP = 64  # sites on each side over which a segment's trees settle, and which it then drops
 MAX_SEGMENT_SITES, MIN_SEGMENT_SITES = 5120, 512

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tsneural.data.records import MISSING
+from tsneural.data.variants.records import MISSING
 
 
 @dataclasses.dataclass(frozen=True)

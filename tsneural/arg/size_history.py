@@ -9,8 +9,8 @@ import tskit
 
 from tsneural.arg.network import Mainspring, resolve_model
 from tsneural.arg.record import Record
-from tsneural.arg.size_decoder import MIN_AMOUNT, TIMES
-from tsneural.arg.size_summary import summarise
+from tsneural.arg.sizes.decoder import MIN_AMOUNT, TIMES
+from tsneural.arg.sizes.summary import summarise
 from tsneural.data import load_trees
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
@@ -48,7 +48,7 @@ class SizeHistory:
             np.apply_along_axis(lambda row: np.interp(np.log(wanted), np.log(self.times), row), -1, on_grid)
         )
 
-    def to_demes(self, *, draw: int | None = None, name: str = "population") -> "demes.Graph":
+    def to_demes(self, *, draw: int | None = None, name: str = "population") -> demes.Graph:
         """One deme with the median size, or that of one draw, changing exponentially between the times."""
         import demes
 
@@ -61,7 +61,7 @@ class SizeHistory:
         builder.add_deme(name, epochs=[{"end_time": t, "start_size": a, "end_size": b} for t, a, b in epochs])
         return builder.resolve()
 
-    def plot(self, ax: "Axes | None" = None, *, label: str = "median") -> "Axes":
+    def plot(self, ax: Axes | None = None, *, label: str = "median") -> Axes:
         """Draw the median with its 50% and 90% bands."""
         if ax is None:
             import matplotlib.pyplot as plt

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import tskit
 
-from tsneural.arg.constrain import constrain
-from tsneural.arg.dating import gamma_mean
 from tsneural.arg.evidence import Evidence
 from tsneural.arg.segments import Graph
+from tsneural.arg.trees.constrain import constrain
+from tsneural.arg.trees.dating import gamma_mean
 from tsneural.data import Variants
-from tsneural.data.trees import group_samples
+from tsneural.data.variants.trees import group_samples
 from tsneural.version import __version__
 
 JSON = tskit.MetadataSchema.permissive_json()

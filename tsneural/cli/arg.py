@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote {path}.")
 
 
-def _write_history(history: "SizeHistory", path: Path) -> None:
+def _write_history(history: SizeHistory, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml"):
         import demes

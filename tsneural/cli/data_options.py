@@ -68,7 +68,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def observed_from(args: argparse.Namespace, data_path: Any) -> "Observed":
+def observed_from(args: argparse.Namespace, data_path: Any) -> Observed:
     """Read the data as the options ask."""
     from tsneural.data import load_observed
 

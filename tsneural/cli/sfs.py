@@ -65,10 +65,10 @@ def _refuse(args: argparse.Namespace, options: tuple[str, ...], kind: str) -> No
             raise InputError(f"--{option.replace('_', '-')} does not apply to {kind}; leave it out")
 
 
-def _expected(args: argparse.Namespace, path: Path) -> "Observed":
+def _expected(args: argparse.Namespace, path: Path) -> Observed:
     import tsneural
     from tsneural.data import load_observed
-    from tsneural.data.observed import parse_pop_ids, parse_sizes
+    from tsneural.data.spectra.observed import parse_pop_ids, parse_sizes
 
     sizes, times = args.sample_sizes, {} if args.sample_times is None else args.sample_times
     demes = parse_pop_ids(args.pop_ids) or (tuple(sizes) if isinstance(sizes, dict) else ())
@@ -83,7 +83,7 @@ def _expected(args: argparse.Namespace, path: Path) -> "Observed":
     return replace(load_observed(spectrum, folded=args.folded), polarisation=f"expected under {path.name}")
 
 
-def _summary(observed: "Observed") -> str:
+def _summary(observed: Observed) -> str:
     names = observed.pop_ids or ("",) * observed.values.ndim
     axes = " x ".join(
         f"{name} {size}".strip() for name, size in zip(names, observed.sample_sizes, strict=True)

@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
     paths = [args.out_dir / name for name in OUTPUTS]
     shared.check_outputs(args, *paths)
     from tsneural.demography import Model
-    from tsneural.phasetype import Calibration, fit_coalescent
-    from tsneural.phasetype.tree_data import load_all
+    from tsneural.treefit import Calibration, fit_coalescent
+    from tsneural.treefit.tree_data import load_all
 
     documents = [path for path in args.inputs[:2] if _is_document(path)]
     if documents != args.inputs[: len(documents)] or documents == args.inputs:
@@ -91,7 +91,7 @@ def _is_document(path: str) -> bool:
     return path.lower().removesuffix(".gz").removesuffix(".txt").endswith(MODEL_SUFFIXES)
 
 
-def _write(posterior: "Posterior", paths: list[Path]) -> None:
+def _write(posterior: Posterior, paths: list[Path]) -> None:
     import matplotlib.pyplot as plt
     import numpy as np
 

@@ -45,7 +45,7 @@ def parse_region(region: RegionLike, contigs: Collection[str]) -> Region:
         try:
             start, end = region
             parsed = Region("", float(start), float(end))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             parsed = None
     if parsed is None or not 0 <= parsed.start < parsed.end:
         raise InputError(
@@ -150,7 +150,7 @@ def _interval_array(mask: Any) -> np.ndarray:
     problem = InputError("mask must be a BED file, or rows of (start, end) with no end before its start")
     try:
         rows = np.array(mask, dtype=float, ndmin=2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise problem from None
     if rows.size == 0:
         return np.empty((0, 2))

@@ -81,7 +81,7 @@ class Numbers:
         key = (float(constant), tuple(sorted(terms.items())) if terms else ())
         return self._index.setdefault(key, len(self._index))
 
-    def copy(self) -> "Numbers":
+    def copy(self) -> Numbers:
         numbers = Numbers()
         numbers._index = dict(self._index)
         return numbers

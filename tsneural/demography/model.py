@@ -87,7 +87,7 @@ class Model:
             values = [values.get(name, start) for name, start in zip(self.names, self.values, strict=True)]
         try:
             vector = np.asarray(values, dtype=float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"parameter values must be numbers, not {values!r}") from None
         if vector.shape != self.values.shape or not np.isfinite(vector).all():
             raise InputError(f"expected a finite value for each of {', '.join(self.names)}, not {values!r}")
@@ -155,7 +155,7 @@ class Model:
             raise InputError(f"{parameter.name} starts at 0; give it a positive first guess in the model")
         return start
 
-    def _validity_rows(self) -> Iterator["_Row"]:
+    def _validity_rows(self) -> Iterator[_Row]:
         offset, matrix = self.history.numbers.affine(len(self.names))
         for older, younger, strict, reason in self.history.orderings():
             yield offset[older] - offset[younger], matrix[older] - matrix[younger], strict, reason
@@ -171,7 +171,7 @@ class Model:
         for migration in self.history.migrations:
             yield 1 - offset[migration.rate], -matrix[migration.rate], False, "a migration rate exceeds 1"
 
-    def _option_rows(self) -> Iterator["_Row"]:
+    def _option_rows(self) -> Iterator[_Row]:
         units = dict(zip(self.names, np.eye(len(self.names)), strict=True))
         for name, lower, upper in zip(self.names, self.lower, self.upper, strict=True):
             yield -lower, units[name], False, f"{name} must not be below its lower_bound, {lower:g}"

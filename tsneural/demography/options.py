@@ -103,7 +103,7 @@ def _bound(entry: Document, key: str, default: float) -> float:
     try:
         # YAML reads "inf" as text, and PyYAML "1e6" too.
         number = math.nan if isinstance(bound, bool) else float(bound)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         number = math.nan
     if not number >= 0:
         raise InputError(f"the {key} of {entry['name']} must be a number, 0 or more, not {bound!r}")

@@ -35,11 +35,11 @@ __all__ = [
 __getattr__, __dir__ = lazy_exports(
     __name__,
     {
-        "likelihood": ["Likelihood", "Series"],
-        "optimizers": ["Adagrad", "Adam", "RMSprop", "SGDMomentum"],
-        "posterior": ["Posterior"],
-        "priors": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Prior"],
-        "sampler": ["svgd"],
-        "schedules": ["ExpRegularization", "ExpStepSize"],
+        ".likelihood": ["Likelihood", "Series"],
+        ".optimizers": ["Adagrad", "Adam", "RMSprop", "SGDMomentum"],
+        ".posterior": ["Posterior"],
+        ".priors": ["DataPrior", "GaussPrior", "HalfCauchyPrior", "LogGaussPrior", "Prior"],
+        ".sampler": ["svgd"],
+        ".schedules": ["ExpRegularization", "ExpStepSize"],
     },
 )

@@ -60,7 +60,7 @@ class _Proposal(NamedTuple):
     axes: np.ndarray
 
     @classmethod
-    def around(cls, cloud: np.ndarray, mode: Mode) -> "_Proposal":
+    def around(cls, cloud: np.ndarray, mode: Mode) -> _Proposal:
         white = mode.whiten(cloud)
         covariance = np.atleast_2d(np.cov(white.T, bias=True))
         ridge = 1e-8 * (1 + np.trace(covariance)) * np.eye(len(covariance))

@@ -90,7 +90,7 @@ class Posterior:
     failures: tuple[str, ...]
     notes: tuple[str, ...]
     random_seed: int
-    model: "Model | None" = None
+    model: Model | None = None
     series: Callable[[], Sequence[Series]] | None = None
 
     @property
@@ -129,7 +129,10 @@ class Posterior:
             cells = [f"{number:.5g}" for number in numbers]
             rows.append([name, "yes", cells[0], *"----"] if name in self.fixed else [name, "no", *cells])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+        table = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
+            for name, *cells in rows
+        ]
         remarks = [*self._verdict(), *self.notes]
         return Text("\n".join([*table, "", *(textwrap.fill(remark, 100) for remark in remarks)]))
 
@@ -204,7 +207,7 @@ class Posterior:
             checks.append(PredictiveCheck(label, grid, observed, cdfs.mean(axis=0), band))
         return checks
 
-    def to_demes(self, num_draws: int | None = None) -> "demes.Graph | list[demes.Graph]":
+    def to_demes(self, num_draws: int | None = None) -> demes.Graph | list[demes.Graph]:
         """Return the model's graph at the posterior median or, given ``num_draws``, that many draws of it."""
         if self.model is None:
             raise InputError("this posterior is not of a Model, so it has no demes graph")
@@ -229,35 +232,35 @@ class Posterior:
             return arviz.from_dict(posterior=variables)
         return arviz.from_dict({"posterior": variables})
 
-    def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
+    def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
         """Draw each parameter's histogram and HPD interval."""
         return _plots().plot_posterior(self, true_theta, prob)
 
-    def plot_pairwise(self, *, true_theta: Truth = None) -> "Figure":
+    def plot_pairwise(self, *, true_theta: Truth = None) -> Figure:
         """Draw every pair of parameters against each other, with the particles on the draws."""
         return _plots().plot_pairwise(self, true_theta)
 
-    def plot_convergence(self) -> "Figure":
+    def plot_convergence(self) -> Figure:
         """Draw the particles' mean and SD over the iterations, against those of the checked draws."""
         return _plots().plot_convergence(self)
 
-    def plot_trace(self, *, true_theta: Truth = None) -> "Figure":
+    def plot_trace(self, *, true_theta: Truth = None) -> Figure:
         """Draw each particle's path."""
         return _plots().plot_trace(self, true_theta)
 
-    def plot_trace_accel(self) -> "Figure":
+    def plot_trace_accel(self) -> Figure:
         """Draw the particles' speed and acceleration, which fall as they settle."""
         return _plots().plot_trace_accel(self)
 
-    def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
+    def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
         """Draw the particles' mean and HPD interval over the iterations, and then the checked ones."""
         return _plots().plot_ci(self, true_theta, prob)
 
-    def plot_predictive(self, num_draws: int = 200) -> "Figure":
+    def plot_predictive(self, num_draws: int = 200) -> Figure:
         """Draw the predictive check: the density, the distribution function, and its gap to the data."""
         return _plots().plot_predictive(self.predictive_check(num_draws))
 
-    def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> "FuncAnimation":
+    def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> FuncAnimation:
         """Animate the particles. Keep the result with ``.save("svgd.gif")``, or show its ``.to_jshtml()``."""
         return _plots().animate(self, true_theta, whole_number("max_frames", max_frames))
 

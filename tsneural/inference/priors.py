@@ -39,7 +39,7 @@ class Prior(abc.ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v:g}' for k, v in vars(self).items())})"
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw the density over the central 99% of the prior."""
         from tsneural.inference.plots import plot_prior
 
@@ -70,7 +70,7 @@ class GaussPrior(Prior):
     def _interval(self, ci: Sequence[float]) -> tuple[float, float]:
         try:
             low, high = map(float, ci)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = math.nan
         if not self.lower < low < high < math.inf:
             above = " above 0" if self.lower == 0 else ""
@@ -173,7 +173,7 @@ class DataPrior(Sequence[LogGaussPrior]):
     def __repr__(self) -> str:
         return f"DataPrior({self._priors})"
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes | None":
+    def plot(self, *, ax: Axes | None = None) -> Axes | None:
         """Draw every parameter's density."""
         for prior in self:
             ax = prior.plot(ax=ax)

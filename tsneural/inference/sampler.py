@@ -39,7 +39,7 @@ def svgd(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: "Model | None" = None,
+    model: Model | None = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
@@ -136,7 +136,7 @@ def make_target(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: "Model | None" = None,
+    model: Model | None = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
@@ -192,7 +192,7 @@ def _attempts(target: Target) -> Iterator[tuple[Target, list[str]]]:
 def _as_starts(initial: Any) -> np.ndarray:
     try:
         points = np.array(initial, dtype=float, ndmin=2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         points = np.array([[np.nan]])
     if points.ndim != 2 or not points.size or not np.isfinite(points).all():
         raise InputError(f"the start must be a finite number for each parameter, not {initial!r:.80}")
@@ -204,7 +204,7 @@ def _as_starts(initial: Any) -> np.ndarray:
 def _as_bound(name: str, bound: Bound, default: float, size: int) -> np.ndarray:
     try:
         return np.broadcast_to(np.asarray(default if bound is None else bound, dtype=float), size)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be one number, or {size} of them, not {bound!r:.80}") from None
 
 

@@ -58,7 +58,7 @@ class Space:
     def _read_fixed(self, fixed: Fixed) -> dict[int, float]:
         try:
             values = {key: float(value) for key, value in dict(() if fixed is None else fixed).items()}
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             values = {"": math.nan}
         if not all(map(math.isfinite, values.values())):
             raise InputError(f"fixed must map parameters to finite values, like [(1, 0.5)], not {fixed!r}")

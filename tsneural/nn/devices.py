@@ -15,7 +15,7 @@ def resolve_device(device: Device | None) -> torch.device:
     try:
         chosen = torch.device("cpu" if device is None else device)
         torch.zeros(1, device=chosen).cpu()
-    except (RuntimeError, AssertionError, TypeError, ImportError):
+    except RuntimeError, AssertionError, TypeError, ImportError:
         raise InputError(f"torch cannot use the device {device!r} here; use 'cpu'") from None
     return chosen
 

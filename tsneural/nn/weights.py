@@ -44,12 +44,12 @@ class Weights:
         return digest.hexdigest()
 
     @classmethod
-    def from_module(cls, kind: str, module: "torch.nn.Module", info: dict[str, Any]) -> Self:
+    def from_module(cls, kind: str, module: torch.nn.Module, info: dict[str, Any]) -> Self:
         """Copy the state of a torch module."""
         arrays = {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
         return cls(kind, arrays, json.loads(json.dumps(info)))
 
-    def copy_to(self, module: "torch.nn.Module") -> None:
+    def copy_to(self, module: torch.nn.Module) -> None:
         """Set the state of a torch module."""
         import torch
 
@@ -90,7 +90,7 @@ def load_weights(path: PathLike, *, kind: str) -> Weights:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+    except safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError:
         raise InputError(damaged) from None
     if not intact:
         raise InputError(damaged)

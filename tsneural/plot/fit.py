@@ -10,7 +10,7 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from tsneural.data.observed import Observed, corners, fold
+from tsneural.data.spectra.observed import Observed, corners, fold
 from tsneural.sfs.fitting import Fit
 
 ROW_INCHES = 3.0

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tsneural.arg.assembly import NUM_SPECTRUM_BINS, Genealogy
-from tsneural.arg.dating import DatingGraph, DatingNetwork, describe
 from tsneural.arg.sites import cell_bounds
 from tsneural.arg.training.examples import Example
 from tsneural.arg.training.simulation import pair_ancestors
+from tsneural.arg.trees.assembly import NUM_SPECTRUM_BINS, Genealogy
+from tsneural.arg.trees.dating import DatingGraph, DatingNetwork, describe
 from tsneural.nn.training import Step
 
 NUM_PROBES = 300

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tsneural.arg.features import BLOCK, TOKEN, read_window
-from tsneural.arg.layers import donor_logits, pairs_of, to_square
-from tsneural.arg.pair_network import PairNetwork
+from tsneural.arg.pairs.features import BLOCK, TOKEN, read_window
+from tsneural.arg.pairs.layers import donor_logits, pairs_of, to_square
+from tsneural.arg.pairs.pair_network import PairNetwork
+from tsneural.arg.pairs.topology import FINAL_TEMPERATURE
 from tsneural.arg.sites import cell_bounds
-from tsneural.arg.topology import FINAL_TEMPERATURE
 from tsneural.arg.training.examples import Example, draw_example
 from tsneural.arg.training.simulation import Simulation
 from tsneural.nn.training import Step

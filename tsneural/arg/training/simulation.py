@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import msprime
-import numba
 import numpy as np
+
+from tsneural.jit import jit
 
 LENGTH = 1_000_000  # the rates are scaled to give the wanted number of sites over this many bases
 PILOT_TREES = 20
@@ -78,7 +79,7 @@ def _random_map(mean_rate: float, rng: np.random.Generator) -> msprime.RateMap:
     return msprime.RateMap(position=position, rate=rate * mean_rate * LENGTH / (rate @ np.diff(position)))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def pair_ancestors(
     edges: np.ndarray, num_nodes: int, haplotypes: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:

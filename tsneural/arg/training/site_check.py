@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tsneural.arg.pair_network import Predictions
-from tsneural.arg.site_check import AS_GIVEN, NEITHER, SWAPPED, SiteCheck, site_features
+from tsneural.arg.pairs.pair_network import Predictions
 from tsneural.arg.training.examples import Example
 from tsneural.arg.training.simulation import LENGTH
-from tsneural.data.records import MISSING
+from tsneural.arg.trees.site_check import AS_GIVEN, NEITHER, SWAPPED, SiteCheck, site_features
+from tsneural.data.variants.records import MISSING
 from tsneural.nn.training import Step
 
 SITES_PER_STEP = 1024

@@ -12,13 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tsneural.arg.assembly import PAIRS
-from tsneural.arg.constrain import constrain
-from tsneural.arg.layers import mlp
 from tsneural.arg.network import Mainspring
+from tsneural.arg.pairs.layers import mlp
 from tsneural.arg.sites import allele_counts
-from tsneural.arg.size_decoder import MAX_AMOUNT, MIN_AMOUNT, TIMES, SizeDecoder
-from tsneural.arg.size_summary import (
+from tsneural.arg.sizes.decoder import MAX_AMOUNT, MIN_AMOUNT, TIMES, SizeDecoder
+from tsneural.arg.sizes.summary import (
     LOG_TIME_GRID,
     NUM_STATISTICS,
     Summary,
@@ -29,6 +27,8 @@ from tsneural.arg.size_summary import (
 from tsneural.arg.training import histories
 from tsneural.arg.training.examples import draw_example
 from tsneural.arg.training.simulation import simulate
+from tsneural.arg.trees.assembly import PAIRS
+from tsneural.arg.trees.constrain import constrain
 from tsneural.nn.training import Step
 
 PIECE_SITES = 2000

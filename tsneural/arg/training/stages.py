@@ -11,10 +11,9 @@ import demes
 import numpy as np
 import torch
 
-from tsneural.arg.dating import gamma_mean
 from tsneural.arg.fit import Gamma
 from tsneural.arg.network import KIND, Mainspring
-from tsneural.arg.size_summary import MAX_HAPLOTYPES
+from tsneural.arg.sizes.summary import MAX_HAPLOTYPES
 from tsneural.arg.training import sizes
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
 from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, label_nodes, probe
@@ -22,6 +21,7 @@ from tsneural.arg.training.examples import Example, draw_example
 from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, pair_loss
 from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
 from tsneural.arg.training.site_check import label_sites, site_loss
+from tsneural.arg.trees.dating import gamma_mean
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch

@@ -65,8 +65,8 @@ def training_batches(
     for first in range(0, count, DRAWS_PER_STRUCTURE[num_demes]):
         ranges = dataclasses.replace(
             USUAL_MODELS if rng.random() < USUAL_SHARE else WHOLE_DOMAIN,
-            migration_chance=rng.choice([0, 0.4, 0.7, 1], p=[0.08, 0.12, 0.65, 0.15]),
-            pulse_chance=rng.choice([0.2, 0.5], p=[0.7, 0.3]),
+            migration_chance=float(rng.choice([0, 0.4, 0.7, 1], p=[0.08, 0.12, 0.65, 0.15])),
+            pulse_chance=float(rng.choice([0.2, 0.5], p=[0.7, 0.3])),
             **changes,
         )
         size = min(DRAWS_PER_STRUCTURE[num_demes], count - first)

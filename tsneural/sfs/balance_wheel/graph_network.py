@@ -37,7 +37,7 @@ class Messages(NamedTuple):
     def num_axes(self) -> int:
         return self.lengths.ndim - 1
 
-    def of_tuples(self, size: int) -> "Messages":
+    def of_tuples(self, size: int) -> Messages:
         """Return the messages of every ordered tuple of ``size`` axes; tuples run fastest in the batch."""
         ages, lengths = (
             torch.as_tensor(i, device=self.ages.device) for i in _tuple_indices(self.num_axes, size)
@@ -107,7 +107,7 @@ class TupleLayer(nn.Module):
             with torch.no_grad():  # the first pair's components stand in for these rows
                 self.predictor.output.bias[: 6 * num_components] = 0
 
-    def forward(self, messages: Messages, pairs: "TupleLayer | None" = None) -> Mixture:
+    def forward(self, messages: Messages, pairs: TupleLayer | None = None) -> Mixture:
         """Return the mixture at theta 1. Triples need the layer of ``pairs``."""
         orders = list(itertools.permutations(range(self.num_axes)))
         summary = summarise(messages.of_tuples(self.num_axes))
@@ -129,7 +129,7 @@ class TupleLayer(nn.Module):
         )
         return mixture._replace(weights=mixture.weights * scale)
 
-    def _extend(self, state: Tensor, summary: Summary, of_pairs: Summary, pairs: "TupleLayer") -> Tensor:
+    def _extend(self, state: Tensor, summary: Summary, of_pairs: Summary, pairs: TupleLayer) -> Tensor:
         """Give the components of each triple's first pair a third axis, and amend them."""
         pair_state, pair_raw = pairs.predictor(pairs.embed(pairs.whiten(of_pairs.features)))
         index = list(itertools.permutations(range(3), 2)).index

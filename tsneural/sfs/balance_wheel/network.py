@@ -35,7 +35,7 @@ def _without_autocast(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """A surrounding network may use half precision, which is too coarse for a spectrum."""
 
     @functools.wraps(method)
-    def exact(self: "BalanceWheel", *arguments: Any, **keywords: Any) -> Tensor:
+    def exact(self: BalanceWheel, *arguments: Any, **keywords: Any) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
             return method(self, *arguments, **keywords)
 

@@ -33,7 +33,7 @@ class Mixture(NamedTuple):
             return (first * weights).sum(-1)
         return ((first * weights) @ _outer(others).mT).view(-1, *(n + 1 for n in sample_sizes))
 
-    def matched(self, sample_sizes: Sequence[int], known: Tensor) -> "Mixture":
+    def matched(self, sample_sizes: Sequence[int], known: Tensor) -> Mixture:
         """Reweight the components so as to give ``known``, a small flat spectrum without its corners."""
         chances = _outer(self._chances(sample_sizes))[:, 1:-1]
         visible = chances.sum(1, keepdim=True) + MATCH_FLOOR

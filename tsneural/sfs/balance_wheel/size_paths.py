@@ -21,7 +21,7 @@ def as_float64(name: str, values: Any, device: torch.device) -> Tensor:
         return values.to(device, torch.float64)
     try:
         return torch.tensor(np.array(values, dtype=float), device=device)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise InputError(f"{name} must be an array or a tensor of numbers") from None
 
 

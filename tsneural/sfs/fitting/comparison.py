@@ -120,7 +120,7 @@ def _host_inflation(full: Fit, null: np.ndarray, tested: np.ndarray) -> float | 
         point = objective.evaluate(null, directions)
         observed = fisher_information(point) - misfit_curvature(objective, point, directions)
         ratios = np.linalg.solve(observed, full.resamples.variability(objective, point))
-    except (InputError, np.linalg.LinAlgError):
+    except InputError, np.linalg.LinAlgError:
         return None
     return float(ratios.trace()) / len(ratios) if ratios.trace() > 0 else None
 

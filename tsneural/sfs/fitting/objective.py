@@ -84,7 +84,7 @@ class Objective:
         data = self.data.values, self.data.mask, self.data.folded, self.samples, self._sample_times
         return self.model.identity(), *data, self.uL, self.start, self.free
 
-    def refined(self) -> "Objective":
+    def refined(self) -> Objective:
         """Return this objective at the next level of resolution."""
         finer = copy.copy(self)
         finer.solver = Solver(
@@ -92,7 +92,7 @@ class Objective:
         )
         return finer
 
-    def with_counts(self, counts: np.ndarray) -> "Objective":
+    def with_counts(self, counts: np.ndarray) -> Objective:
         """Return this objective on another spectrum of the same shape, mask and folding."""
         other = copy.copy(self)
         other.data = dataclasses.replace(self.data, values=counts, blocks=None, contrasts=None)

@@ -15,11 +15,11 @@ from tsneural.seeds import resolve_seed
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.sfs.likelihood import PoissonLikelihood
-from tsneural.sfs.surrogate import Box, Surrogate, lessons
+from tsneural.sfs.swap.surrogate import Box, Surrogate, examples
 
 # Entries times parameters times demes, from which the solver's Jacobians cost more than training a network.
 NETWORK_PAYS = 100_000
-NUM_LESSONS, NUM_STEPS = 4000, 2500
+NUM_EXAMPLES, NUM_STEPS = 4000, 2500
 POINTS_PER_TASK = 8
 BOX_ERRORS = 6.0  # the network covers this many standard errors either way
 
@@ -36,7 +36,7 @@ def spectrum_posterior(
     if not len(objective.free):
         raise InputError("every parameter of this fit is fixed, so there is no posterior to draw")
     options = {**options, "random_seed": resolve_seed(options.get("random_seed"))}
-    workers = lessons.Workers(
+    workers = examples.Workers(
         options.pop("executor", None), options.pop("num_threads", None), options.get("progress", False)
     )
     if engine is None:
@@ -145,10 +145,10 @@ def _train(
     objective: Objective,
     values: np.ndarray,
     uncertainty: Uncertainty,
-    workers: lessons.Workers,
+    workers: examples.Workers,
     random_seed: int,
 ) -> Surrogate:
-    from tsneural.sfs.surrogate.building import Settings, build_surrogate
+    from tsneural.sfs.swap.surrogate.building import Settings, build_surrogate
 
     free, lower, upper = objective.free, values.copy(), values.copy()
     reach = np.exp(np.minimum(BOX_ERRORS * np.nan_to_num(uncertainty.relative_errors, nan=1), 4))
@@ -160,9 +160,11 @@ def _train(
     counts = objective.likelihood.counts
     nothing_masked = np.zeros(len(counts), bool)
     return build_surrogate(
-        lessons.Teacher(functools.partial(_expected_counts, objective), box, nothing_masked),
-        Settings(NUM_LESSONS, NUM_STEPS, num_starts=0, tolerance=0.0, random_seed=random_seed),
+        examples.Teacher(functools.partial(_expected_counts, objective), box, nothing_masked),
+        Settings(NUM_EXAMPLES, NUM_STEPS, num_starts=0, tolerance=0.0, random_seed=random_seed),
         workers,
         likelihood=PoissonLikelihood(Observed(counts, nothing_masked)),
-        focus=lessons.Focus(box.coordinates(values), information, radii=(3.0, 10.0), temperatures=(0.3, 6.0)),
+        focus=examples.Focus(
+            box.coordinates(values), information, radii=(3.0, 10.0), temperatures=(0.3, 6.0)
+        ),
     )

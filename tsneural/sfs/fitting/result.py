@@ -91,7 +91,7 @@ class Fit:
         spectrum.data[...] = self.expected
         return spectrum
 
-    def posterior(self, *, engine: str | None = None, **options: Any) -> "Posterior":
+    def posterior(self, *, engine: str | None = None, **options: Any) -> Posterior:
         """Draw from the posterior, adjusted for linkage if the standard errors are.
 
         ``engine`` is "solver", "neural" for a network trained round the optimum and checked by the

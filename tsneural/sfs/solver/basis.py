@@ -7,18 +7,19 @@ Its Legendre moments along one axis are l_{-1} = l_0 = c_0 and l_j = l_{j-2} - 2
 
 import functools
 
-import numba
 import numpy as np
 from numpy.polynomial import legendre
 
+from tsneural.jit import jit
 
-@numba.njit(cache=True, inline="always")
+
+@jit(inline="always")
 def closure(degree: int) -> float:
     """The ratio of c_{K+1} to c_{K-1} at equilibrium, which stands in for the moment not stored."""
     return (degree - 1) * (degree - 2) / ((degree + 1) * degree)
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def frequency_stencil(k: int, degree: int) -> tuple[float, float, float]:
     """The weights of c_{k-1}, c_k and c_{k+1} in moment k of (1 - 2x) times the density."""
     if k == 0:
@@ -30,7 +31,7 @@ def frequency_stencil(k: int, degree: int) -> tuple[float, float, float]:
     return below, here, above
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def evaluate(points: np.ndarray, count: int) -> np.ndarray:
     """Return q_j and its derivative, P_{j-1}, at each point: shape (2, count, points)."""
     table = np.zeros((2, count, len(points)))

@@ -12,9 +12,9 @@ That is triangular in j, so an implicit Euler substep along one axis is a single
 
 import math
 
-import numba
 import numpy as np
 
+from tsneural.jit import jit
 from tsneural.sfs.solver.basis import frequency_stencil
 from tsneural.sfs.solver.lanes import WIDTH, load, spread, store
 
@@ -38,7 +38,7 @@ _ENDS = (
 )
 _WEIGHTS = np.array([math.prod(k / (k - i) for i in range(1, ORDER + 1) if i != k) for k in range(ORDER + 1)])
 
-_compile = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compile = jit(error_model="numpy")
 
 
 @_compile
@@ -190,7 +190,7 @@ def _aligned_lanes(rows: int) -> np.ndarray:
     return memory[skip : skip + rows * WIDTH]
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def _sweep(
     work: np.ndarray,
     legendre: np.ndarray,

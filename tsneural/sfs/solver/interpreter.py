@@ -4,9 +4,9 @@ A program is a flat list of integers: each instruction is its code, its length, 
 The state has a fixed number of axes; one that holds no deme has length 1. Matrices lie in ``pool``.
 """
 
-import numba
 import numpy as np
 
+from tsneural.jit import jit
 from tsneural.sfs.solver.basis import evaluate
 from tsneural.sfs.solver.evolve import LINEAR, RATE, evolve, stride_of
 
@@ -18,7 +18,7 @@ MIX = 3  # dest axis, source axis, dest's new length, dest's nodes, source's nod
 # Entries that are truly near zero come out with either sign; none is left below this share of the total.
 FLOOR = 1e-12
 
-_compile = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compile = jit(error_model="numpy")
 
 
 @_compile

@@ -20,13 +20,13 @@ from tsneural.nn import Weights, load_weights
 from tsneural.parallel import Checkpoint
 from tsneural.sfs.likelihood import PoissonLikelihood
 from tsneural.sfs.spectra import rms_error
-from tsneural.sfs.surrogate import Box, Surrogate, lessons
-from tsneural.sfs.surrogate.network import KIND
 from tsneural.sfs.swap.function import Probe, SwappedFunction
+from tsneural.sfs.swap.surrogate import Box, Surrogate, examples
+from tsneural.sfs.swap.surrogate.network import KIND
 from tsneural.sfs.swap.teachers import FunctionTeacher, ModelTeacher, Teacher
 from tsneural.sfs.swap.verification import mild_points, obstacle
 
-SOLVER_LESSONS, HOST_LESSONS_PER_PARAMETER, MIN_LESSONS = 30_000, 250, 200
+SOLVER_EXAMPLES, HOST_EXAMPLES_PER_PARAMETER, MIN_EXAMPLES = 30_000, 250, 200
 SOLVER_STEPS, HOST_STEPS = 8000, 4000
 SOLVER_STARTS, HOST_STARTS = 8, 4
 SAME_MODEL = 1e-3
@@ -108,11 +108,11 @@ def swap_in(
         raise InputError(f"{cause}; a network needs finite lower and upper bounds for every parameter")
     if engine == "solver":
         warnings.warn(f"{cause}; training a network on the function itself", stacklevel=2)
-    from tsneural.sfs.surrogate.building import Settings, build_surrogate
+    from tsneural.sfs.swap.surrogate.building import Settings, build_surrogate
 
-    usual = SOLVER_LESSONS if teacher.is_solver else HOST_LESSONS_PER_PARAMETER * max(len(probe.values), 2)
+    usual = SOLVER_EXAMPLES if teacher.is_solver else HOST_EXAMPLES_PER_PARAMETER * max(len(probe.values), 2)
     settings = Settings(
-        usual if num_lessons is None else whole_number("num_lessons", num_lessons, minimum=MIN_LESSONS),
+        usual if num_lessons is None else whole_number("num_lessons", num_lessons, minimum=MIN_EXAMPLES),
         (SOLVER_STEPS if teacher.is_solver else HOST_STEPS)
         if num_steps is None
         else whole_number("num_steps", num_steps),
@@ -122,9 +122,9 @@ def swap_in(
     )
     job = (teacher.name, probe.spectrum.data, sizes, *bounds, settings, observed and observed.values)
     surrogate = build_surrogate(
-        lessons.Teacher(functools.partial(teacher, ns=sizes), Box(*bounds), probe.spectrum.mask),
+        examples.Teacher(functools.partial(teacher, ns=sizes), Box(*bounds), probe.spectrum.mask),
         settings,
-        lessons.Workers(
+        examples.Workers(
             executor, num_threads, progress, Checkpoint(checkpoint, *job) if checkpoint else None
         ),
         likelihood=_likelihood(observed, probe.spectrum) if observed else None,
@@ -184,7 +184,7 @@ def _bounds(lower: Bounds, upper: Bounds, count: int | None = None) -> tuple[np.
     try:
         blank = [None] * (len(given[0]) if given else count or 0)
         low, high = (np.array(blank if bounds is None else bounds, dtype=float) for bounds in (lower, upper))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("lower and upper must be lists of numbers") from None
     low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
     if low.ndim != 1 or low.shape != high.shape or (low > high).any():

@@ -12,7 +12,7 @@ from tsneural.errors import InputError
 from tsneural.files import PathLike, refuse_overwrite
 from tsneural.nn import Weights, save_weights
 from tsneural.sfs.spectra import new_spectrum
-from tsneural.sfs.surrogate import Surrogate
+from tsneural.sfs.swap.surrogate import Surrogate
 from tsneural.sfs.swap.teachers import Teacher
 
 

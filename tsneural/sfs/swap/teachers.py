@@ -16,7 +16,7 @@ from tsneural.errors import InputError
 from tsneural.optional import import_extra
 from tsneural.sfs.solver import FLOOR, Solver
 from tsneural.sfs.spectra import new_spectrum
-from tsneural.sfs.tracing import Tracer
+from tsneural.sfs.swap.tracing import Tracer
 
 GRID_MARGINS = (20, 30, 40)  # dadi's grid points beyond the largest sample
 
@@ -112,7 +112,7 @@ class FunctionTeacher:
     def identity(self) -> bytes:
         try:
             return self._pickled()
-        except (TypeError, pickle.PicklingError):  # it holds an open file or a lock, and equals no other
+        except TypeError, pickle.PicklingError:  # it holds an open file or a lock, and equals no other
             return secrets.token_bytes()
 
     def is_usual(self, args: tuple[Any, ...], options: Mapping[str, Any]) -> bool:

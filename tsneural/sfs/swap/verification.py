@@ -8,7 +8,7 @@ import numpy as np
 from tsneural.errors import InputError
 from tsneural.sfs.spectra import rms_error
 from tsneural.sfs.swap.teachers import FunctionTeacher
-from tsneural.sfs.tracing import Untraceable
+from tsneural.sfs.swap.tracing import Untraceable
 
 NUM_CHECKS = 3
 NUM_TRACES = 24

@@ -1,0 +1,80 @@
+"""Stages 1 and 2 as one module, and its passage along a stretch of genome."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from tsneural.arg.pairs.encoder import Encoder
+from tsneural.arg.pairs.features import BLOCK, TOKEN, Window, read_window
+from tsneural.arg.pairs.landmarks import MAX_FULL_HAPLOTYPES, choose_pairs
+from tsneural.arg.pairs.layers import PairList, pairs_of
+from tsneural.arg.pairs.sketch import Sketch, complete
+from tsneural.arg.pairs.topology import FINAL_TEMPERATURE, Topology, TopologyDecoder
+from tsneural.arg.sites import Sites
+
+TOKEN_MULTIPLE = 8  # the length of the U-Net's coarsest token
+WINDOW, MARGIN = 64, 4  # tokens in a window, and those dropped at each end
+
+
+class Predictions(NamedTuple):
+    """The fields of ``Topology`` along a stretch, with probabilities in place of logits."""
+
+    log_time: np.ndarray  # (blocks, pairs)
+    variance: np.ndarray
+    change: np.ndarray
+    breakpoint: np.ndarray  # (blocks,)
+    excess: np.ndarray
+
+
+class PairNetwork(nn.Module):
+    def __init__(self, without: frozenset[str] = frozenset()) -> None:
+        super().__init__()
+        self.encoder = Encoder(without)
+        self.decoder = TopologyDecoder(without)
+
+    def forward(
+        self, windows: list[Window], temperature: float = FINAL_TEMPERATURE, pairs: PairList | None = None
+    ) -> Topology:
+        """The windows must have the same shape, and by default describe all pairs."""
+        device = self.encoder.flanks.device
+        arrays = (part[0][None] if len(part) == 1 else np.stack(part) for part in zip(*windows, strict=True))
+        batch = [torch.from_numpy(array).to(device) for array in arrays]
+        pairs = pairs_of(batch[1].shape[2], device) if pairs is None else pairs
+        return self.decoder(self.encoder(batch, pairs), pairs, temperature)
+
+    @torch.inference_mode()
+    def predict(self, sites: Sites, start: int, stop: int) -> Predictions:
+        """Predict the blocks from site ``start`` up to ``stop``, in windows that overlap."""
+        n = sites.num_haplotypes
+        total = -((start - stop) // TOKEN)
+        per_token = TOKEN // BLOCK
+        by_pair = np.empty((3, total * per_token, n * (n - 1) // 2), np.float32)
+        by_block = torch.empty(2, total * per_token)
+        done = 0
+        while done < total:
+            first = max(done - MARGIN, 0)
+            size = min(WINDOW, -((first - total) // TOKEN_MULTIPLE) * TOKEN_MULTIPLE)
+            first = max(min(first, total - size), 0)
+            end = total if first + size >= total else first + size - MARGIN
+            source = slice((done - first) * per_token, (end - first) * per_token)
+            target = slice(done * per_token, end * per_token)
+            if n <= MAX_FULL_HAPLOTYPES:
+                result = self([read_window(sites, start + first * TOKEN, size)])
+                by_pair[:, target] = _pair_fields(result, source)
+            else:
+                choice = choose_pairs(sites, start + done * TOKEN, start + end * TOKEN)
+                window = read_window(sites, start + first * TOKEN, size, choice.members)
+                result = self([window], pairs=Sketch(choice, self.encoder.flanks.device))
+                complete(_pair_fields(result, source), choice, by_pair, target.start)
+            by_block[0, target] = result.breakpoint[0, source].sigmoid()
+            by_block[1, target] = result.excess[0]
+            done = end
+        num_blocks = -((start - stop) // BLOCK)
+        return Predictions(*by_pair[:, :num_blocks], *by_block[:, :num_blocks].numpy())
+
+
+def _pair_fields(result: Topology, blocks: slice) -> np.ndarray:
+    log_time, log_variance, change = (field[0, blocks] for field in result[:3])
+    return torch.stack([log_time, log_variance.exp(), change.sigmoid()]).cpu().numpy()

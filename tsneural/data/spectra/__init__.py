@@ -1,0 +1,1 @@
+"""Observed spectra: built from variants, and read from and written to files."""

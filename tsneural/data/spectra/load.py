@@ -1,0 +1,234 @@
+"""Spectra from files and objects, and back to files."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tsneural.data.formats import Format, format_of, is_path
+from tsneural.data.genome import RegionLike
+from tsneural.data.spectra.files import format_spectrum, parse_spectrum_file
+from tsneural.data.spectra.observed import (
+    MAX_BLOCK_ENTRIES,
+    Observed,
+    beyond_half,
+    checked,
+    cleared,
+    corners,
+    fold,
+    parse_pop_ids,
+    parse_sizes,
+    project,
+    with_axes,
+)
+from tsneural.data.tables import listed
+from tsneural.errors import InputError
+from tsneural.files import PathLike, atomic_path, refuse_overwrite
+
+logger = logging.getLogger(__name__)
+
+SPECTRUM_SUFFIXES = (".fs", ".sfs", ".obs", ".fs.gz", ".sfs.gz", ".obs.gz")
+# An unfolded spectrum with this many sites has some in its upper half.
+SITES_TO_DOUBT_UNFOLDED = 200
+
+
+def read_sfs(
+    path: PathLike, *, pop_ids: Any = None, sample_sizes: Any = None, folded: bool | None = None
+) -> Any:
+    """Read a dadi or moments ``.fs``, fastsimcoal ``.obs`` or realSFS file as a ``moments.Spectrum``.
+
+    ``pop_ids`` names unnamed axes, or chooses and orders named ones. ``sample_sizes`` counts genomes and
+    gives a realSFS file its shape. ``folded=True`` folds; ``False`` says that the file is unfolded.
+    """
+    if not is_path(path):
+        raise InputError(f"read_sfs takes the path of a file, not {type(path).__name__}")
+    if format_of(path) is not Format.OTHER:
+        raise InputError(f"{path} holds variants, not a spectrum; use build_sfs or 'tsneural sfs'")
+    return _load_spectrum(path, parse_pop_ids(pop_ids), sample_sizes, folded).spectrum
+
+
+def write_sfs(data: Any, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a Spectrum, or the result of ``build_sfs`` with its blocks, in the format of dadi and moments."""
+    if os.fspath(path).lower().endswith(".gz"):
+        raise InputError(f"dadi and moments cannot read a gzipped spectrum; name {path} without .gz")
+    refuse_overwrite(path, overwrite)
+    lines = format_spectrum(_from_object(data))
+    with atomic_path(path) as partial, open(partial, "w", encoding="utf-8", newline="\n") as stream:
+        stream.writelines(f"{line}\n" for line in lines)
+
+
+def load_observed(
+    data: Any,
+    *,
+    demes_of_samples: Any = None,
+    projection: Any = None,
+    mask: Any = None,
+    region: RegionLike = None,
+    ancestral: str = "given",
+    folded: bool | None = None,
+    pop_ids: Any = None,
+    sample_sizes: Any = None,
+    num_blocks: int | None = None,
+    progress: bool = False,
+) -> Observed:
+    """Return a Spectrum, a spectrum file, an Observed, or any input of ``build_sfs``, ready to fit.
+
+    The keywords are those of ``read_sfs`` and ``build_sfs``; ``projection`` applies to spectra too.
+    """
+    for_variants = {
+        "demes_of_samples": demes_of_samples,
+        "mask": mask,
+        "region": region,
+        "num_blocks": num_blocks,
+    }
+    is_spectrum = (
+        format_of(data) is Format.OTHER if is_path(data) else isinstance(data, Observed | np.ndarray)
+    )
+    if not is_spectrum:
+        from tsneural.data.spectra.build import build_sfs
+
+        if sample_sizes is not None:
+            raise InputError("sample_sizes gives the shape of a realSFS file; for variants give projection")
+        return build_sfs(
+            data,
+            **for_variants,
+            projection=projection,
+            ancestral=ancestral,
+            folded=folded,
+            pop_ids=pop_ids,
+            progress=progress,
+        )
+    unusable = [option for option, value in for_variants.items() if value is not None]
+    if unusable := unusable + ["ancestral"] * (ancestral != "given"):
+        raise InputError(
+            f"{listed(unusable)} can be applied to variants, but the data are already a spectrum"
+        )
+    observed = _load_spectrum(data, parse_pop_ids(pop_ids), sample_sizes, folded)
+    if projection is not None:
+        observed = project(
+            observed, parse_sizes("projection", projection, observed.pop_ids, observed.values.ndim)
+        )
+    observed = cleared(observed)
+    if not observed.values.any():
+        raise InputError(f"{_name_of(data)} has no variable site outside its mask")
+    return observed
+
+
+def read_bootstraps(bootstraps: Any, like: Observed) -> np.ndarray:
+    """Return replicates from a folder, a file, or a list of files or spectra, arranged as ``like`` is.
+
+    Their axes are matched by name, and they are projected, folded and masked to agree with ``like``.
+    """
+    if is_path(bootstraps) and os.path.isdir(bootstraps):
+        files = [path for path in sorted(Path(bootstraps).iterdir()) if not path.name.startswith(".")]
+        items: Any = [path for path in files if path.name.lower().endswith(SPECTRUM_SUFFIXES)]
+    else:
+        items = [bootstraps] if is_path(bootstraps) or not isinstance(bootstraps, Iterable) else bootstraps
+    replicates = []
+    for item in items:
+        name = _name_of(item)
+        spectra = (
+            _read_file(item, None, like.sample_sizes, None)[0] if is_path(item) else [_from_object(item)]
+        )
+        replicates += [_arranged_like(like, spectrum, name) for spectrum in spectra]
+        if len(replicates) * like.values.size > 4 * MAX_BLOCK_ENTRIES:
+            raise InputError(f"the bootstraps have over {4 * MAX_BLOCK_ENTRIES:,} entries in all; give fewer")
+    if len(replicates) < 2:
+        raise InputError(
+            f"found {len(replicates)} bootstrap spectra; give a folder of .fs, .sfs or .obs files, or a list"
+        )
+    return np.array(replicates)
+
+
+def _arranged_like(like: Observed, replicate: Observed, name: str) -> np.ndarray:
+    replicate = replace(replicate, blocks=None, contrasts=None)
+    if like.pop_ids and replicate.pop_ids:
+        replicate = with_axes(replicate, like.pop_ids, name)
+    sizes = replicate.sample_sizes
+    if len(sizes) != like.values.ndim or np.less(sizes, like.sample_sizes).any():
+        raise InputError(f"{name} has {sizes} genomes but the data have {like.sample_sizes}; they must agree")
+    replicate = _with_folding(project(replicate, like.sample_sizes), like.folded, name)
+    if (replicate.mask & ~like.mask).any():
+        raise InputError(f"{name} masks entries that the data use; give both the same mask")
+    return np.where(like.mask, 0.0, replicate.values)
+
+
+def _name_of(data: Any) -> str:
+    return os.fspath(data) if is_path(data) else "the spectrum"
+
+
+def _load_spectrum(
+    data: Any, pop_ids: tuple[str, ...] | None, sample_sizes: Any, folded: bool | None
+) -> Observed:
+    name = _name_of(data)
+    if is_path(data):
+        spectra, may_be_summed = _read_file(data, pop_ids, sample_sizes, folded)
+        observed = spectra[0]
+        if len(spectra) > 1:
+            if not may_be_summed:
+                raise InputError(
+                    f"{name} has {len(spectra)} lines of values, which may be parts of the genome or "
+                    "bootstraps; sum the parts into one line, or give the file as bootstraps"
+                )
+            logger.warning("%s holds %d observations, which are summed", name, len(spectra))
+            observed = replace(observed, values=np.sum([spectrum.values for spectrum in spectra], axis=0))
+    else:
+        observed = _from_object(data)
+    if pop_ids:
+        observed = with_axes(observed, pop_ids, name)
+    if sample_sizes is not None:
+        sizes = tuple(parse_sizes("sample_sizes", sample_sizes, observed.pop_ids, observed.values.ndim))
+        if sizes != observed.sample_sizes:
+            raise InputError(
+                f"{name} has {observed.sample_sizes} genomes, not {sizes}; to use fewer, give projection"
+            )
+    return _with_folding(observed, folded, name)
+
+
+def _with_folding(observed: Observed, folded: bool | None, name: str) -> Observed:
+    if folded is not None and not folded and observed.folded:
+        raise InputError(f"{name} is folded, so it cannot be used as an unfolded spectrum")
+    return fold(observed) if folded and not observed.folded else observed
+
+
+def _read_file(
+    path: PathLike, pop_ids: Sequence[str] | None, sample_sizes: Any, folded: bool | None
+) -> tuple[list[Observed], bool]:
+    """Return a file's checked spectra, and whether several of them are parts of one."""
+    spectra, states_folding, may_be_summed = parse_spectrum_file(
+        path, pop_ids=pop_ids, sample_sizes=sample_sizes
+    )
+    name = os.fspath(path)
+    spectra = [checked(spectrum, name) for spectrum in spectra]
+    if folded is None and not spectra[0].folded and all(map(_looks_folded, spectra)):
+        # Treating unfolded counts as folded loses information; the reverse gives a wrong fit.
+        if not states_folding:
+            logger.warning("%s has no count in its upper half, so it is taken as folded", name)
+            spectra = [checked(replace(spectrum, folded=True), name) for spectrum in spectra]
+        elif cleared(spectra[0]).values.max() > SITES_TO_DOUBT_UNFOLDED:
+            logger.warning("%s is marked unfolded but its upper half is empty; if it is folded, say so", name)
+    return spectra, may_be_summed
+
+
+def _looks_folded(spectrum: Observed) -> bool:
+    upper = beyond_half(spectrum.values.shape) & ~corners(spectrum.values.shape)
+    return bool(upper.any() and not spectrum.values[upper].any())
+
+
+def _from_object(data: Any) -> Observed:
+    """Return an Observed, a Spectrum of either host, or a plain array of unfolded counts, checked."""
+    if not isinstance(data, Observed):
+        if not isinstance(data, np.ndarray) or data.dtype.kind not in "fiu":
+            raise InputError(f"expected a Spectrum or an array of counts, not {type(data).__name__}")
+        pop_ids = getattr(data, "pop_ids", None)
+        data = Observed(
+            np.array(np.ma.getdata(data), dtype=float),
+            np.ma.getmaskarray(data),
+            getattr(data, "folded", False) in (True, 1),
+            None if pop_ids is None else tuple(map(str, pop_ids)),
+        )
+    return checked(data, "the spectrum")

@@ -1,0 +1,160 @@
+"""One contig's genotypes, whole and in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tsneural.data.genome import RegionLike
+from tsneural.data.tables import listed
+from tsneural.data.variants.records import ABSENT, MISSING
+from tsneural.data.variants.samples import choose_individuals
+from tsneural.data.variants.sites import Sites, SiteStream
+from tsneural.data.variants.sources import open_source
+from tsneural.errors import InputError
+
+MAX_GENOTYPES = 2**31
+# Above this share of heterozygous calls, unphased calls are more than a few.
+MAX_UNPHASED_FRACTION = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """The biallelic SNPs of one contig that vary among the chosen individuals."""
+
+    positions: np.ndarray  # float64, increasing, as the source gives them
+    genotypes: np.ndarray  # int8 (sites, haplotypes): 0 or 1 for a column of ``alleles``, -1 if missing
+    alleles: np.ndarray  # str (sites, 2), the ancestral one first where it is known
+    ancestral_known: np.ndarray  # bool
+    individuals: tuple[str, ...]
+    ploidy: np.ndarray  # the number of haplotypes of each individual, whose columns are in this order
+    contig: str  # "" if the source names none
+    sequence_length: float
+    region: tuple[float, float]  # [start, end)
+    masked: np.ndarray  # sorted, disjoint rows of [start, end), in the coordinates of ``positions``
+    polarisation: str
+    skipped: dict[str, int]  # records by reason
+    num_unphased: int  # heterozygous calls that were set to missing
+
+
+def read_variants(
+    source: Any,
+    *,
+    region: RegionLike = None,
+    samples: Any = None,
+    mask: Any = None,
+    ancestral: str = "given",
+    require_phase: bool = True,
+) -> Variants:
+    """Read one contig from a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+
+    ``region`` is ``"chr1"``, ``"chr1:1000-2000"`` or a half-open ``(start, end)``. ``samples`` names
+    individuals. ``mask`` is a BED file or rows of ``[start, end)`` to leave out. ``ancestral`` is
+    ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``. With ``require_phase``
+    a few unphased calls count as missing, and more are refused.
+    """
+    if isinstance(source, Variants):
+        if region is not None or samples is not None or mask is not None or ancestral != "given":
+            raise InputError("these variants are already read; give the options to read_variants instead")
+        return source
+    opened = open_source(source)
+    chosen = choose_individuals(opened, samples)
+    individuals = tuple(opened.individuals[i] for i in chosen)
+    stream = SiteStream(opened, chosen, region=region, mask=mask, ancestral=ancestral)
+    chunks, ploidy, heterozygous, unphased = _gather(stream, len(chosen), require_phase)
+    if unphased.sum() > MAX_UNPHASED_FRACTION * heterozygous:
+        culprits = listed((individuals[i] for i in np.argsort(-unphased, kind="stable") if unphased[i]), 3)
+        raise InputError(
+            f"{opened.name} is not phased: {unphased.sum():,} of {heterozygous:,} heterozygous calls use '/' "
+            f"(in {culprits}); phase it, for example with SHAPEIT or Beagle, or leave those samples out"
+        )
+    if not chunks:
+        raise stream.nothing_left()
+    positions, alleles, known = (
+        np.concatenate([getattr(chunk, field) for chunk in chunks])
+        for field in ("positions", "alleles", "ancestral_known")
+    )
+    genotypes = _haplotypes(chunks, ploidy, len(positions))
+    if unphased.any():
+        varies = (genotypes == 0).any(axis=1) & (genotypes == 1).any(axis=1)
+        stream.skipped["varies only in unphased calls"] += int(np.count_nonzero(~varies))
+        positions, alleles, known, genotypes = (a[varies] for a in (positions, alleles, known, genotypes))
+        if not len(positions):
+            raise stream.nothing_left()
+    contig = stream.contigs[0]
+    length = opened.contig_lengths.get(contig) or opened.contig_lengths.get("", 0.0)
+    if length <= positions[-1]:
+        length = float(np.floor(positions[-1]) + 1)
+    masked = stream.mask.intervals(contig)
+    return Variants(
+        positions=positions,
+        genotypes=genotypes,
+        alleles=alleles,
+        ancestral_known=known,
+        individuals=individuals,
+        ploidy=ploidy,
+        contig=contig,
+        sequence_length=length,
+        region=(stream.region.start, min(stream.region.end, length)),
+        masked=np.minimum(masked[masked[:, 0] < length], length),
+        polarisation=stream.polarisation(int(known.sum()), len(known)),
+        skipped=dict(+stream.skipped),
+        num_unphased=int(unphased.sum()),
+    )
+
+
+def _gather(
+    stream: SiteStream, num_individuals: int, require_phase: bool
+) -> tuple[list[Sites], np.ndarray, int, np.ndarray]:
+    """Return the chunks, each individual's ploidy, all heterozygous calls and each one's unphased ones."""
+    chunks = []
+    ploidy, widest, unphased = np.zeros((3, num_individuals), int)
+    heterozygous = size = 0
+    for sites in stream:
+        _check_one_contig(stream)
+        size += sites.genotypes.size
+        if size > MAX_GENOTYPES:
+            raise InputError(
+                f"{stream.source.name} has over {MAX_GENOTYPES:,} genotypes, the limit for one contig; "
+                "choose a region or fewer samples"
+            )
+        copies = np.moveaxis(sites.genotypes, 2, 0).copy()
+        highest = copies.max(axis=0)
+        widths = (copies != ABSENT).sum(axis=0, dtype=np.min_scalar_type(len(copies)))
+        np.maximum(widest, widths.max(axis=0), out=widest)
+        np.maximum(ploidy, (widths * (highest >= 0)).max(axis=0), out=ploidy)
+        if require_phase:
+            differs = ((copies != highest) & (copies != ABSENT)).any(axis=0)
+            heterozygous += int(np.count_nonzero(differs))
+            doubtful = differs & sites.unphased
+            if doubtful.any():
+                unphased += doubtful.sum(axis=0)
+                sites.genotypes[doubtful] = MISSING
+        chunks.append(sites._replace(unphased=np.empty(0, bool)))
+    _check_one_contig(stream)
+    # Callers write "./." for haploids and "." for diploids, so missing calls count only as a last resort.
+    return chunks, np.where(ploidy > 0, ploidy, np.maximum(widest, 1)), heterozygous, unphased
+
+
+def _check_one_contig(stream: SiteStream) -> None:
+    if len(stream.contigs) > 1:
+        raise InputError(
+            f"{stream.source.name} has several contigs, among them {listed(stream.contigs)}; "
+            "choose one as the region"
+        )
+
+
+def _haplotypes(chunks: list[Sites], ploidy: np.ndarray, num_sites: int) -> np.ndarray:
+    """Empty ``chunks`` into one matrix, in which the copies that a call lacks are missing."""
+    individual = np.repeat(np.arange(len(ploidy)), ploidy)
+    copy = np.concatenate([np.arange(count) for count in ploidy])
+    genotypes = np.empty((num_sites, len(copy)), np.int8)
+    while chunks:
+        calls = chunks.pop().genotypes
+        rows = genotypes[num_sites - len(calls) : num_sites]
+        width = calls.shape[2]
+        columns = individual * width + np.minimum(copy, width - 1)
+        np.maximum(calls.reshape(len(calls), -1).take(columns, axis=1), MISSING, out=rows)
+        rows[:, copy >= width] = MISSING
+        num_sites -= len(calls)
+    return genotypes

@@ -1,0 +1,131 @@
+"""Tree sequences as a source of records."""
+
+import functools
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tskit
+
+from tsneural.data.genome import Region
+from tsneural.data.variants.records import (
+    BASE,
+    MAX_ALLELES,
+    NOT_A_BASE,
+    Records,
+    Source,
+    records_per_chunk,
+)
+from tsneural.data.variants.samples import group_individuals
+from tsneural.errors import InputError
+from tsneural.files import PathLike
+
+NAME_KEYS = ("name", "variant_data_sample_id", "sample_id")
+# Any state of a tree sequence counts as a base, since simulators name them freely.
+_KINDS = np.array([BASE] * (MAX_ALLELES - 1) + [NOT_A_BASE], np.int8)
+
+
+def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
+    """Return a tree sequence as it is, or load it from a tskit or tszip file."""
+    if isinstance(source, tskit.TreeSequence):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a tree sequence or its path, not {type(source).__name__}")
+    load = tskit.load
+    if zipfile.is_zipfile(source):
+        import tszip  # slow to import, so only for the files that need it
+
+        load = tszip.decompress
+    try:
+        return load(os.fspath(source))
+    except MemoryError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror or error}") from None
+    except Exception as error:  # tskit, tszip, zarr and their codecs share no base class
+        raise InputError(
+            f"{source} is not a tree sequence, or is truncated or damaged ({error or type(error).__name__})"
+        ) from None
+
+
+def group_samples(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[int]]]:
+    """Return the name and the sample nodes of each individual; a node without one stands alone."""
+    groups: dict[int, list[int]] = {}
+    owners = ts.nodes_individual
+    for node in ts.samples().tolist():
+        groups.setdefault(int(owners[node]) if owners[node] != tskit.NULL else -1 - node, []).append(node)
+    names = [_name(ts.individual(owner).metadata) if owner >= 0 else None for owner in groups]
+    if None in names or len(set(names)) < len(names):
+        names = [f"tsk_{i}" for i in range(len(groups))]  # as in the VCF that tskit writes
+    return tuple(map(str, names)), list(groups.values())
+
+
+def _name(metadata: Any) -> str | None:
+    if not isinstance(metadata, dict):
+        return None
+    return next((str(metadata[key]) for key in NAME_KEYS if metadata.get(key) is not None), None)
+
+
+def _population_name(ts: tskit.TreeSequence, population: int) -> str:
+    if population == tskit.NULL:
+        return "unassigned"
+    return _name(ts.population(population).metadata) or f"pop_{population}"
+
+
+def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
+    names, nodes = group_samples(ts)
+    first_nodes = np.array([group[0] for group in nodes], dtype=int)
+    populations = ts.nodes_population[first_nodes].tolist()
+    deme_of = {population: _population_name(ts, population) for population in set(populations)}
+    return Source(
+        name,
+        names,
+        functools.partial(_read, ts, nodes),
+        "the tree sequence",
+        {"": ts.sequence_length},
+        first_base=0,
+        demes=None if set(populations) == {tskit.NULL} else tuple(map(deme_of.__getitem__, populations)),
+        times=tuple(ts.nodes_time[first_nodes].tolist()),
+        time_units=ts.time_units,
+    )
+
+
+def sample_nodes_by_deme(
+    ts: tskit.TreeSequence, demes_of_samples: Any = None, *, pop_ids: Sequence[str] | None = None
+) -> list[tuple[str, float, np.ndarray]]:
+    """Return the deme, the time and the sample nodes of each group that a spectrum would give an axis.
+
+    The deme is "" if neither a table nor the tree sequence's populations name one.
+    """
+    _, nodes = group_samples(ts)
+    groups = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
+    return [(deme, time, np.concatenate([nodes[i] for i in members])) for deme, time, members in groups]
+
+
+def _read(
+    ts: tskit.TreeSequence, nodes: list[list[int]], chosen: np.ndarray, region: Region
+) -> Iterator[Records]:
+    from tsneural.data.variants.tree_decoder import Decoder  # loading a tree sequence alone needs no numba
+
+    ploidy = np.array([len(nodes[i]) for i in chosen])
+    is_present = np.arange(ploidy.max()) < ploidy[:, None]
+    decoder = Decoder(ts, np.concatenate([nodes[i] for i in chosen]), is_present.reshape(-1))
+    positions = ts.sites_position
+    first, last = np.searchsorted(positions, [region.start, region.end]).tolist()
+    step = records_per_chunk(is_present.size)
+    for start in range(first, last, step):
+        size = min(step, last - start)
+        alleles, calls = decoder.decode(start, size)
+        yield Records(
+            [""],
+            np.zeros(1, int),
+            positions[start : start + size],
+            np.ones(size, bool),
+            alleles,
+            np.tile(_KINDS, (size, 1)),
+            np.zeros(size, np.int8),
+            calls.reshape(size, *is_present.shape),
+            np.zeros((size, len(chosen)), bool),
+        )

@@ -1,0 +1,1 @@
+"""The structured coalescent of a demography."""

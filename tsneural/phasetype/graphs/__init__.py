@@ -1,0 +1,1 @@
+"""Phase-type graphs from a state callback: their states, densities and fits."""

@@ -1,0 +1,1 @@
+"""Matrix exponentials and linear solves of Markov generators, with their gradients."""

@@ -1,0 +1,10 @@
+"""Running a moments or dadi model function on our solver.
+
+The function runs as written, on every call, but sees stand-ins for the host that record its history
+instead of integrating it. Branches on parameters therefore need no care, and the hosts are never patched.
+"""
+
+from tsneural.sfs.swap.tracing.recording import Untraceable
+from tsneural.sfs.swap.tracing.tracer import Tracer
+
+__all__ = ["Tracer", "Untraceable"]

@@ -1,0 +1,163 @@
+"""Stand-ins for the parts of dadi that build a neutral spectrum."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tsneural.optional import import_extra
+from tsneural.sfs.spectra import new_spectrum
+from tsneural.sfs.swap.tracing.rebinding import Rebinder
+from tsneural.sfs.swap.tracing.recording import Recording, Untraceable, require_neutral
+
+Arguments = dict[str, Any]
+
+
+class PendingDensity:
+    """Stands in for dadi's ``phi``."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.ndim = len(recording.axes)
+
+    def copy(self) -> PendingDensity:
+        return PendingDensity(self.recording)
+
+
+def _by_name(host: Callable[..., Any], stand_in: Callable[..., Any], *settings: Any) -> tuple[Any, Any]:
+    """Pair a host function with a stand-in that gets its arguments as one dict, defaults included."""
+    parameters = inspect.signature(host).parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
+
+    def call(*args: Any, **options: Any) -> Any:
+        arguments = {**defaults, **dict(zip(defaults, args, strict=False)), **options}
+        if len(arguments) > len(defaults):
+            raise TypeError(f"{host.__name__} got an unknown argument")
+        return stand_in(arguments, *settings)
+
+    return host, call
+
+
+def _density(arguments: Arguments) -> PendingDensity:
+    density = arguments.get("phi", arguments.get("phi_1D"))
+    if not isinstance(density, PendingDensity):
+        raise Untraceable("computes with the density phi itself")
+    return density
+
+
+def _require_even_sexes(arguments: Arguments) -> None:
+    if arguments.get("beta", 1) != 1:
+        raise Untraceable("has an uneven breeding ratio")
+
+
+def _equilibrium(arguments: Arguments) -> PendingDensity:
+    require_neutral(arguments.get("gamma"))
+    _require_even_sexes(arguments)
+    if arguments["theta"] is not None:
+        raise ValueError("theta is called theta0")
+    return PendingDensity(Recording.equilibrium(arguments["nu"] * arguments["theta0"]))
+
+
+def _integrate(arguments: Arguments, suffixes: list[str], value_names: list[str]) -> PendingDensity:
+    density = _density(arguments)
+    require_neutral(*(arguments["gamma" + suffix] for suffix in suffixes))
+    _require_even_sexes(arguments)
+    if arguments.get("nomut1") or arguments.get("nomut2"):
+        raise Untraceable("has a deme without mutation")
+    if density.ndim != len(suffixes):
+        raise ValueError("phi has another number of demes")
+    given = [arguments.get(name, 0) for name in value_names]
+
+    def curve(time: Any) -> list[Any]:
+        return [value(time) if callable(value) else value for value in given]
+
+    values = curve if any(map(callable, given)) else given
+    frozen = [arguments["frozen" + suffix] for suffix in suffixes]
+    start, end, theta = arguments["initial_t"], arguments["T"], arguments["theta0"]
+    return PendingDensity(density.recording.integrated(start, end, values, theta, frozen))
+
+
+def _proportions(arguments: Arguments) -> list[float]:
+    return [value for name, value in arguments.items() if name[0] == "f"]
+
+
+def _new_deme(arguments: Arguments) -> PendingDensity:
+    density, proportions = _density(arguments), _proportions(arguments)
+    return PendingDensity(
+        density.recording.branched(range(density.ndim), [*proportions, 1 - sum(proportions)])
+    )
+
+
+def _pulse(arguments: Arguments, dest: int) -> PendingDensity:
+    density = _density(arguments)  # dadi changes it in place
+    sources = [axis for axis in range(density.ndim) if axis != dest]
+    density.recording = density.recording.pulsed(dest, sources, _proportions(arguments))
+    return density
+
+
+def _remove(arguments: Arguments) -> PendingDensity:
+    density = _density(arguments)
+    axes = list(range(density.ndim))
+    del axes[arguments["popnum"] - 1]
+    return PendingDensity(density.recording.with_axes(axes))
+
+
+def _reorder(arguments: Arguments) -> PendingDensity:
+    density, axes = _density(arguments), [number - 1 for number in arguments["neworder"]]
+    if sorted(axes) != list(range(density.ndim)):
+        raise ValueError("neworder must name each deme once")
+    return PendingDensity(density.recording.with_axes(axes))
+
+
+def _sample(arguments: Arguments, kind: type) -> Any:
+    if "Fs" in arguments and np.any(arguments["Fs"]):
+        raise Untraceable("has inbreeding")
+    if arguments["admix_props"] or arguments["het_ascertained"]:
+        raise Untraceable("samples with admix_props or het_ascertained")
+    spectrum = new_spectrum(_density(arguments).recording.solve(arguments["ns"]), arguments["pop_ids"], kind)
+    spectrum.extrap_x = arguments["xxs"][0][1]
+    return spectrum
+
+
+class _SpectrumClass:
+    """Stands in for ``dadi.Spectrum`` itself."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        _, self.from_phi = _by_name(kind.from_phi, _sample, kind)
+        _, self.from_phi_inbreeding = _by_name(kind.from_phi_inbreeding, _sample, kind)
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._kind(*args, **options)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, self._kind)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kind, name)
+
+
+def stand_ins(_: Rebinder) -> Iterator[tuple[Any, Any]]:
+    dadi = import_extra("dadi", extra="dadi")
+    yield dadi.Spectrum, _SpectrumClass(dadi.Spectrum)
+    yield dadi.Numerics.default_grid, functools.lru_cache(dadi.Numerics.default_grid)
+    yield dadi.PhiManip.check_xx, lambda xx: None
+    for count, name in enumerate(("one_pop", "two_pops", "three_pops", "four_pops", "five_pops"), 1):
+        suffixes = [str(number) for number in range(1, count + 1)] if count > 1 else [""]
+        names = [f"nu{a}" for a in suffixes] + [f"m{a}{b}" for a in suffixes for b in suffixes]
+        yield _by_name(getattr(dadi.Integration, name), _integrate, suffixes, names)
+    simple = {
+        "phi_1D(_genic|_snm)?": _equilibrium,
+        "phi_1D_to_2D|phi_2D_to_3D_admix|phi_3D_to_4D|phi_4D_to_5D": _new_deme,
+        "remove_pop": _remove,
+        "reorder_pops": _reorder,
+    }
+    for name, host in vars(dadi.PhiManip).items():
+        if match := re.fullmatch(r"phi_\dD_admix_.*into_(\d)", name):
+            yield _by_name(host, _pulse, int(match[1]) - 1)
+        yield from (
+            _by_name(host, stand_in) for pattern, stand_in in simple.items() if re.fullmatch(pattern, name)
+        )

@@ -1,0 +1,138 @@
+"""The history that a model function has described so far, in terms that both hosts share."""
+
+import contextvars
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsneural.demography import Birth, Epoch, Flow, Pulse, Sample, Slice
+from tsneural.demography.slices import keep_ancestral
+from tsneural.sfs.solver import Program
+from tsneural.sfs.swap.tracing.curves import Curve, Span, spans
+
+_ZERO, _ROOT_SIZE = 0, 1  # places in every recording's numbers
+
+# Tells a function that used the solver from one that got its spectrum some other way.
+num_solves = contextvars.ContextVar("num_solves", default=0)
+
+
+class Untraceable(Exception):
+    """The function does something that the solver cannot. The message completes "it ..."."""
+
+
+def require_neutral(*strengths: Any) -> None:
+    for strength in strengths:
+        is_number = isinstance(strength, int | float | None)
+        if callable(strength) or (strength if is_number else np.any(strength)):
+            raise Untraceable("has selection")
+
+
+class Recording(NamedTuple):
+    """``steps`` index ``numbers``, so that calls with the same steps share one program.
+
+    Each span is scaled to a mutation rate of 1 and has its own clock, which runs down to zero.
+    ``axes`` holds the deme on each axis of the host's spectrum.
+    """
+
+    steps: tuple[Slice | Birth | Pulse, ...]
+    numbers: tuple[float, ...]
+    axes: tuple[int, ...]
+
+    @classmethod
+    def equilibrium(cls, theta_times_size: float) -> Recording:
+        if not 0 < theta_times_size < math.inf:
+            raise Untraceable("starts without variation")
+        return cls((), (0.0, theta_times_size / 4), (0,))
+
+    def integrated(
+        self, start: float, end: float, values: Sequence[float] | Curve, theta: Any, frozen: Sequence[bool]
+    ) -> Recording:
+        """``values`` are the sizes, then the matrix of migration rates (into rows) if there is one."""
+        count = len(self.axes)
+        if not start <= end < math.inf:
+            raise ValueError("time must run forward")
+        if start == end or all(frozen):
+            return self
+        if callable(theta) or np.ndim(theta) or not 0 < theta < math.inf:
+            raise Untraceable("has a mutation rate that is zero, or varies in time or between demes")
+        if not callable(values):
+            return self._with_span(
+                Span(end - start, values[:count], values[:count], [False] * count, values[count:]),
+                theta,
+                frozen,
+            )
+        for span in spans(values, count, start, end):
+            self = self._with_span(span, theta, frozen)
+        return self
+
+    def _with_span(self, span: Span, theta: float, frozen: Sequence[bool]) -> Recording:
+        clock, count = len(self.numbers), len(self.axes)
+        numbers = [*self.numbers, span.duration * theta / 2]
+        demes, epochs, flows = [], [], []
+        for axis, deme in enumerate(self.axes):
+            first, last = span.start_sizes[axis], span.end_sizes[axis]
+            if not (0 < first < math.inf and 0 < last < math.inf):
+                raise ValueError("sizes must be positive and finite")
+            if not frozen[axis]:
+                place = len(numbers)
+                numbers += [first * theta / 4] if first == last else [first * theta / 4, last * theta / 4]
+                demes.append(deme)
+                epochs.append(Epoch(clock, _ZERO, place, len(numbers) - 1, span.linear[axis]))
+        for entry, rate in enumerate(span.rates):
+            if rate and entry % (count + 1):
+                dest, source = divmod(entry, count)
+                if not rate > 0:
+                    raise ValueError("migration rates must not be negative")
+                if frozen[dest] or frozen[source]:
+                    raise Untraceable("has migration to or from a frozen deme")
+                flows.append(Flow(self.axes[dest], self.axes[source], len(numbers)))
+                numbers.append(2 * rate / theta)
+        step = Slice(clock, _ZERO, tuple(demes), tuple(epochs), tuple(flows), ())
+        return Recording((*self.steps, step), tuple(numbers), self.axes)
+
+    def branched(self, sources: Sequence[int], proportions: Sequence[float] = (1.0,)) -> Recording:
+        """Add a last axis, for a new deme mixed from the demes on the ``sources`` axes."""
+        deme = len(self.steps) + 1
+        return self._mixed(Birth, deme, sources, proportions)._replace(axes=(*self.axes, deme))
+
+    def pulsed(self, dest: int, sources: Sequence[int], proportions: Sequence[float]) -> Recording:
+        return self._mixed(Pulse, self.axes[dest], sources, proportions) if any(proportions) else self
+
+    def _mixed(
+        self, kind: type[Birth | Pulse], deme: int, sources: Sequence[int], proportions: Sequence[float]
+    ) -> Recording:
+        if not (min(proportions) >= -1e-12 and sum(proportions) <= 1 + 1e-12):
+            raise ValueError("proportions must lie between 0 and 1")
+        shares = {
+            self.axes[axis]: share for axis, share in zip(sources, proportions, strict=True) if share > 0
+        }
+        places = tuple(range(len(self.numbers), len(self.numbers) + len(shares)))
+        step = kind(deme, tuple(shares), places)
+        return Recording((*self.steps, step), (*self.numbers, *shares.values()), self.axes)
+
+    def with_axes(self, axes: Sequence[int]) -> Recording:
+        """Choose and order the axes."""
+        return self._replace(axes=tuple(self.axes[axis] for axis in axes))
+
+    def solve(self, sample_sizes: Sequence[int]) -> np.ndarray:
+        num_solves.set(num_solves.get() + 1)
+        program = _program(self.steps, self.axes, tuple(map(int, sample_sizes)))
+        return program.solve(np.array([self.numbers], dtype=float)).reshape(program.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _program(
+    steps: tuple[Slice | Birth | Pulse, ...], axes: tuple[int, ...], sample_sizes: tuple[int, ...]
+) -> Program:
+    if len(sample_sizes) != len(axes) or min(sample_sizes) < 1 or sum(sample_sizes) < 2:
+        raise ValueError("each deme needs a sample")
+    slices = [Slice(None, _ZERO, (0,), (Epoch(None, _ZERO, _ROOT_SIZE, _ROOT_SIZE),), (), ())]
+    for step in (*steps, *(Sample(axis, deme) for axis, deme in enumerate(axes))):
+        if isinstance(step, Slice):
+            slices.append(step)
+        else:
+            slices[-1] = slices[-1]._replace(events=(*slices[-1].events, step))
+    return Program(keep_ancestral(slices), sample_sizes)

@@ -1,0 +1,62 @@
+"""The chance that a true coalescence time is inferred in each bin, estimated from simulations."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tsneural.phasetype.demographic.binning import bin_matrix, tally
+from tsneural.treefit.pair_times import CENTRES, EDGES
+
+KNOT_STRIDE = 16  # cells of the grid: two knots to a doubling
+BANDWIDTH = 0.25  # in log time
+MIN_NEIGHBOURS = 0.02  # share of the simulated pairs that inform each true time
+BALANCING_ROUNDS = 200
+
+
+class Blur(NamedTuple):
+    """``matrix`` takes true bins with peaks at ``knots`` to observed bins.
+
+    ``errors`` holds, for each simulated block, its inferred histogram less the blur of its true one,
+    as shares of all the simulated span.
+    """
+
+    knots: np.ndarray
+    matrix: np.ndarray
+    errors: np.ndarray
+
+
+def measure_blur(
+    observed_knots: np.ndarray, true: np.ndarray, inferred: np.ndarray, pairs: np.ndarray
+) -> Blur:
+    """Return the blur of one class of pairs, from tables by block and from paired times.
+
+    The paired times give its shape, smoothly. It is then balanced so that it takes the whole true
+    histogram exactly to the inferred one: at the simulated parameters no bias is left.
+    """
+    low, high = EDGES.searchsorted([observed_knots[1] / 4, 2 * observed_knots[-1]])
+    knots = np.append(0, EDGES[max(low, 1) : min(high + KNOT_STRIDE, len(EDGES) - 1) : KNOT_STRIDE])
+    true, inferred = true @ bin_matrix(knots, CENTRES), inferred @ bin_matrix(observed_knots, CENTRES)
+    true *= (inferred.sum(axis=1) / true.sum(axis=1))[:, None]  # a method may leave holes without trees
+    matrix = _smooth_blur(knots, observed_knots, *np.log(pairs[(pairs > 0).all(axis=1)]).T)
+    source, aim = true.sum(axis=0), inferred.sum(axis=0)
+    # A bin that the simulations hardly reached keeps the smooth estimate.
+    cushion = 1e-4 * aim.sum()
+    aim = (aim + cushion * (source @ matrix) / (source @ matrix + cushion)).clip(1e-12 * cushion)
+    for _ in range(BALANCING_ROUNDS):
+        matrix *= aim / (source @ matrix)
+        matrix /= matrix.sum(axis=1, keepdims=True)
+    return Blur(knots, matrix, (inferred - true @ matrix) / inferred.sum())
+
+
+def _smooth_blur(
+    knots: np.ndarray, observed_knots: np.ndarray, true: np.ndarray, inferred: np.ndarray
+) -> np.ndarray:
+    """Each true time borrows the errors of simulated pairs near it, shifted along the regression line."""
+    slope = np.clip(np.cov(true, inferred)[0, 1] / true.var(), 0, 1) if true.var() else 1.0
+    rows = []
+    for time in np.log(np.maximum(knots, knots[1] / 2)):
+        distances = np.abs(true - time)
+        is_near = distances <= max(BANDWIDTH, np.quantile(distances, MIN_NEIGHBOURS))
+        rows.append(tally(observed_knots, np.exp(inferred[is_near] + slope * (time - true[is_near]))))
+    matrix = np.array(rows)
+    return matrix / matrix.sum(axis=1, keepdims=True) + 1e-6

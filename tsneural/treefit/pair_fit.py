@@ -1,0 +1,83 @@
+"""The composite likelihood of pair coalescence times, and the variance of its score under linkage."""
+
+import functools
+import math
+
+import numpy as np
+
+from tsneural.demography import Model, Timeline
+from tsneural.inference.godambe import block_variability, excess_over_noise, student_factor
+from tsneural.phasetype.demographic.binning import Bins, Histogram, bin_matrix
+from tsneural.phasetype.demographic.histogram_fit import HistogramFit
+from tsneural.phasetype.demographic.process import Process
+from tsneural.treefit.blur import Blur
+from tsneural.treefit.haplotypes import long_range_variability
+from tsneural.treefit.pair_times import CENTRES, Group, mean_time, num_pairs, pair_classes, quantile_knots
+from tsneural.treefit.tree_data import TreeData
+
+HAPLOTYPE_FREEDOM = 8  # a few haplotypes carry most of the variance between them, however many there are
+
+
+class PairFit:
+    """A model, and the histograms of each class of pairs."""
+
+    def __init__(self, model: Model, data: TreeData, ploidy: int, num_threads: int | None = 1) -> None:
+        self.model, self.data, self.ploidy, self._num_threads = model, data, ploidy, num_threads
+        self._classes = pair_classes(data.groups)
+        names = [_sample_name(model, group) for group in data.groups]
+        samples = [{names[i]: 2} if i == j else {names[i]: 1, names[j]: 1} for i, j in self._classes]
+        self._labels = [f"generations, {' and '.join(sample)}" for sample in samples]
+        self._processes = [Process(Timeline(model, sample), ploidy) for sample in samples]
+        self._num_pairs = np.array([num_pairs(data.groups, *pair) for pair in self._classes])
+        # Pairs share their genealogy, so what a class tells grows far more slowly than its number of pairs.
+        weights = np.sqrt(self._num_pairs)
+        self._weights = weights / weights.mean() * data.information / data.table[:, 0].sum()
+        tables = data.table.swapaxes(0, 1) * self._weights[:, None, None]
+        self.knots = [quantile_knots(table.sum(axis=0)) for table in tables]
+        self._counts = [table @ bin_matrix(k, CENTRES) for table, k in zip(tables, self.knots, strict=True)]
+        self.mean_time = mean_time(data.table, data.groups)
+
+    def fit(self, blurs: list[Blur] | None) -> HistogramFit:
+        histograms = []
+        for i, (process, knots) in enumerate(zip(self._processes, self.knots, strict=True)):
+            bins = Bins(process, knots) if blurs is None else Bins(process, blurs[i].knots, blurs[i].matrix)
+            # A recent ancestor covers a long span, so the same span there holds fewer independent events.
+            times = np.maximum(knots, knots[1] / 2)
+            emphasis = np.sqrt(times / (times + self.mean_time))
+            histograms.append(Histogram(self._labels[i], knots, self._counts[i].sum(axis=0), bins, emphasis))
+        return HistogramFit(
+            self.model, histograms, functools.partial(self._variability, blurs), self._num_threads
+        )
+
+    def _variability(self, blurs: list[Blur] | None, scores: list[np.ndarray]) -> np.ndarray:
+        residuals = [c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum()) for c in self._counts]
+        variability = _between_blocks(residuals, scores)
+        variability += excess_over_noise(self._between_haplotypes(scores), variability)
+        if blurs is not None:
+            errors = [blur.errors * counts.sum() for blur, counts in zip(blurs, self._counts, strict=True)]
+            variability += _between_blocks(errors, scores)
+        return variability
+
+    def _between_haplotypes(self, scores: list[np.ndarray]) -> np.ndarray:
+        data = self.data
+        by_time = np.zeros((len(data.groups), len(data.groups), len(data.grid), len(self.model.names)))
+        per_pair = self._weights / self._num_pairs
+        for (i, j), weight, knots, score in zip(self._classes, per_pair, self.knots, scores, strict=True):
+            by_time[i, j] = by_time[j, i] = weight * bin_matrix(knots, data.grid) @ score
+        return student_factor(HAPLOTYPE_FREEDOM) * long_range_variability(data.haplotypes, by_time)
+
+
+def _between_blocks(residuals: list[np.ndarray], scores: list[np.ndarray]) -> np.ndarray:
+    """Overlapping pairs of blocks see what neighbours share, for a third of the degrees of freedom."""
+    by_block = np.sum([residual @ score for residual, score in zip(residuals, scores, strict=True)], axis=0)
+    count = len(by_block)
+    variability = block_variability(by_block + np.roll(by_block, 1, axis=0)) * (count - 1) / (count - 2) / 2
+    return student_factor(2 * (count - 1) / 3) * variability
+
+
+def _sample_name(model: Model, group: Group) -> str:
+    """Return the name by which a timeline knows a group's deme and time."""
+    time = group.time * model.history.generation_time
+    if math.isclose(time, model.graph()[group.deme].end_time, rel_tol=1e-9):
+        return group.deme
+    return f"{group.deme}_sampled_{np.format_float_positional(time, trim='-').replace('.', '_')}"
