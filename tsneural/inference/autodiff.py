@@ -19,9 +19,7 @@ _log = logging.getLogger(__name__)
 def double_precision() -> contextlib.AbstractContextManager[Any]:
     """Ask JAX, if it is loaded, for float64 within a block."""
     jax = sys.modules.get("jax")
-    if jax is None:
-        return contextlib.nullcontext()
-    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+    return contextlib.nullcontext() if jax is None else jax.enable_x64(True)
 
 
 def central_differences(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:

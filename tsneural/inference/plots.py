@@ -1,6 +1,6 @@
-"""Pictures of priors, schedules and posteriors. Only plotting imports this module."""
+"""Pictures of posteriors. Only plotting imports this module."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tsneural.errors import InputError
-from tsneural.inference.posterior import Posterior, PredictiveCheck, Truth, shortest_intervals
-from tsneural.inference.priors import LogGaussPrior, Prior
+from tsneural.inference.draws import Draws, PredictiveCheck, Truth, shortest_intervals
 from tsneural.inference.space import parameter_index
 
 MAX_COLUMNS = 4
@@ -19,30 +18,7 @@ MAX_PAIRWISE = 20
 LOG_AXIS_RATIO = 30  # values that span more than this get a logarithmic axis
 
 
-def plot_prior(prior: Prior, ax: Axes | None) -> Axes:
-    ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
-    low, high = prior.quantile(0.005), prior.quantile(0.995)
-    if prior.lower >= 0 and (isinstance(prior, LogGaussPrior) or high > LOG_AXIS_RATIO * low):
-        values = np.geomspace(low, high, 300)
-        ax.semilogx(values, values * np.exp(prior.log_density(values)), label=repr(prior))
-        ax.set(xlabel="value", ylabel="density of the logarithm")
-    else:
-        values = np.linspace(low, high, 300)
-        ax.plot(values, np.exp(prior.log_density(values)), label=repr(prior))
-        ax.set(xlabel="value", ylabel="density")
-    ax.legend(fontsize="small")
-    return ax
-
-
-def plot_schedule(schedule: Callable[[int], float], n_iterations: int, label: str, ax: Axes | None) -> Axes:
-    ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
-    iterations = np.unique(np.linspace(0, n_iterations, 500).astype(int))
-    ax.plot(iterations, [schedule(i) for i in iterations])
-    ax.set(xlabel="iteration", ylabel=label)
-    return ax
-
-
-def plot_posterior(posterior: Posterior, truth: Truth, prob: float) -> Figure:
+def plot_posterior(posterior: Draws, truth: Truth, prob: float) -> Figure:
     figure, panels = _panels(posterior, truth, "x")
     intervals = posterior.hpd(prob)
     for i, ax in panels:
@@ -52,7 +28,7 @@ def plot_posterior(posterior: Posterior, truth: Truth, prob: float) -> Figure:
     return _with_legend(figure)
 
 
-def plot_trace(posterior: Posterior, truth: Truth) -> Figure:
+def plot_trace(posterior: Draws, truth: Truth) -> Figure:
     figure, panels = _panels(posterior, truth, "y")
     for i, ax in panels:
         ax.plot(posterior.history[:, :128, i], color="C0", alpha=0.4, linewidth=0.7)
@@ -60,7 +36,7 @@ def plot_trace(posterior: Posterior, truth: Truth) -> Figure:
     return _with_legend(figure)
 
 
-def plot_ci(posterior: Posterior, truth: Truth, prob: float) -> Figure:
+def plot_ci(posterior: Draws, truth: Truth, prob: float) -> Figure:
     figure, panels = _panels(posterior, truth, "y")
     intervals, last = posterior.hpd(prob), len(posterior.history) - 1
     for i, ax in panels:
@@ -73,7 +49,7 @@ def plot_ci(posterior: Posterior, truth: Truth, prob: float) -> Figure:
     return _with_legend(figure)
 
 
-def plot_convergence(posterior: Posterior) -> Figure:
+def plot_convergence(posterior: Draws) -> Figure:
     history, sd = posterior.history[:, :, posterior.free], posterior.sd[posterior.free]
     offsets = (history.mean(axis=1) - posterior.mean[posterior.free]) / sd
     curves = {
@@ -86,7 +62,7 @@ def plot_convergence(posterior: Posterior) -> Figure:
     return figure
 
 
-def plot_trace_accel(posterior: Posterior) -> Figure:
+def plot_trace_accel(posterior: Draws) -> Figure:
     paths = posterior.history[:, :, posterior.free] / posterior.sd[posterior.free]
     speed, acceleration = (np.sqrt((np.diff(paths, n, axis=0) ** 2).mean(axis=1)) for n in (1, 2))
     figure = _curves(posterior, {"speed, in SDs a step": speed, "acceleration": acceleration})
@@ -96,7 +72,7 @@ def plot_trace_accel(posterior: Posterior) -> Figure:
     return figure
 
 
-def plot_pairwise(posterior: Posterior, truth: Truth) -> Figure:
+def plot_pairwise(posterior: Draws, truth: Truth) -> Figure:
     free, true = posterior.free, _true_values(posterior, truth)
     if len(free) > MAX_PAIRWISE:
         raise InputError(f"a pair plot shows up to {MAX_PAIRWISE} parameters; use plot_posterior")
@@ -148,7 +124,7 @@ def plot_predictive(checks: Sequence[PredictiveCheck]) -> Figure:
     return figure
 
 
-def animate(posterior: Posterior, truth: Truth, max_frames: int) -> FuncAnimation:
+def animate(posterior: Draws, truth: Truth, max_frames: int) -> FuncAnimation:
     figure, panels = _panels(posterior, truth, "x")
     stairs = {}
     for i, ax in panels:
@@ -172,7 +148,7 @@ def animate(posterior: Posterior, truth: Truth, max_frames: int) -> FuncAnimatio
     return animation
 
 
-def _panels(posterior: Posterior, truth: Truth, axis: str) -> tuple[Figure, Iterator[tuple[int, Axes]]]:
+def _panels(posterior: Draws, truth: Truth, axis: str) -> tuple[Figure, Iterator[tuple[int, Axes]]]:
     """Return a figure with a panel for each free parameter, whose values run along ``axis``."""
     free, true = posterior.free, _true_values(posterior, truth)
     rows = -(-len(free) // MAX_COLUMNS)
@@ -190,7 +166,7 @@ def _panels(posterior: Posterior, truth: Truth, axis: str) -> tuple[Figure, Iter
     return figure, zip(free, figure.axes, strict=True)
 
 
-def _curves(posterior: Posterior, curves: Mapping[str, np.ndarray]) -> Figure:
+def _curves(posterior: Draws, curves: Mapping[str, np.ndarray]) -> Figure:
     figure, axes = plt.subplots(1, len(curves), figsize=(9, 3.4), layout="constrained")
     for ax, (label, values) in zip(axes, curves.items(), strict=True):
         for i, curve in zip(posterior.free, values.T, strict=True):
@@ -208,7 +184,7 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-def _true_values(posterior: Posterior, truth: Truth) -> dict[int, float]:
+def _true_values(posterior: Draws, truth: Truth) -> dict[int, float]:
     if truth is None:
         return {}
     pairs = truth.items() if isinstance(truth, Mapping) else enumerate(np.atleast_1d(truth))

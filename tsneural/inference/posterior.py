@@ -2,15 +2,15 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tsneural.errors import InputError, whole_number
-from tsneural.inference.check import MIN_AGREEMENT, Check
+from tsneural.inference.draws import Draws, PredictiveCheck, Truth
 from tsneural.inference.likelihood import Series
-from tsneural.inference.priors import probability
+from tsneural.inference.sampling.check import MIN_AGREEMENT, Check
 from tsneural.optional import import_extra
 
 if TYPE_CHECKING:
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from tsneural.demography import Model
 
 FORMAT_VERSION = 1  # of as_dict
-SETTLED = 0.05  # of an SD
-STRAY = 6.0  # robust SDs from the median
-
-Truth = Sequence[float] | Mapping[str, float] | np.ndarray | None
 
 
 class Text(str):
@@ -33,47 +29,8 @@ class Text(str):
     __repr__ = str.__str__
 
 
-class TraceAnalysis(NamedTuple):
-    """``settled_at`` is the iteration from which the particles' means and SDs stay put, if there is one.
-
-    ``spread`` is the final SD of the particles over that of the checked draws, for each free parameter.
-    """
-
-    settled_at: int | None
-    n_iterations: int
-    spread: dict[str, float]
-    num_strays: int
-    advice: tuple[str, ...]
-
-
-class PredictiveCheck(NamedTuple):
-    """The data's distribution beside the model's, averaged over the posterior.
-
-    Distribution functions are on ``grid``, with the model's 95% ``band``; densities are between its
-    points. ``gap`` is the largest difference between the two distribution functions.
-    """
-
-    label: str
-    grid: np.ndarray
-    observed_cdf: np.ndarray
-    cdf: np.ndarray
-    band: np.ndarray
-
-    @property
-    def gap(self) -> float:
-        return float(np.abs(self.cdf - self.observed_cdf).max())
-
-    @property
-    def density(self) -> np.ndarray:
-        return np.diff(self.cdf) / np.diff(self.grid)
-
-    @property
-    def observed_density(self) -> np.ndarray:
-        return np.diff(self.observed_cdf) / np.diff(self.grid)
-
-
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Posterior:
+class Posterior(Draws):
     """Draws from a posterior, one row each, with columns in the order of ``names``.
 
     ``draws`` are equally weighted, come from the check or its repair, and give every summary.
@@ -81,13 +38,8 @@ class Posterior:
     ``converged``.
     """
 
-    names: list[str]
-    draws: np.ndarray
     map: np.ndarray
-    history: np.ndarray
-    fixed: dict[str, float]
     check: Check
-    failures: tuple[str, ...]
     notes: tuple[str, ...]
     random_seed: int
     model: Model | None = None
@@ -96,31 +48,6 @@ class Posterior:
     @property
     def converged(self) -> bool:
         return not self.failures
-
-    @property
-    def particles(self) -> np.ndarray:
-        return self.history[-1]
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.draws[0] + (self.draws - self.draws[0]).mean(axis=0)  # exact for a fixed parameter
-
-    @property
-    def median(self) -> np.ndarray:
-        return np.median(self.draws, axis=0)
-
-    @property
-    def sd(self) -> np.ndarray:
-        return (self.draws - self.draws[0]).std(axis=0)
-
-    @property
-    def free(self) -> list[int]:
-        """The positions of the parameters that are not fixed."""
-        return [i for i, name in enumerate(self.names) if name not in self.fixed]
-
-    def hpd(self, prob: float = 0.95) -> np.ndarray:
-        """Return the shortest interval that holds ``prob`` of the posterior, a row for each parameter."""
-        return shortest_intervals(self.draws, prob)
 
     def summary(self, prob: float = 0.95) -> str:
         """Return a table of the estimates, followed by the verdict of the check."""
@@ -176,26 +103,6 @@ class Posterior:
             "random_seed": self.random_seed,
         }
 
-    def analyze_trace(self) -> TraceAnalysis:
-        """Report whether the particles settled, collapsed or strayed, and what to change."""
-        history, sd = self.history[:, :, self.free], self.sd[self.free]
-        moments = np.stack([history.mean(axis=1), history.std(axis=1)], axis=1)
-        moving = np.flatnonzero((np.abs(moments - moments[-1]) > SETTLED * sd).any(axis=(1, 2)))
-        last, total = int(moving[-1]) + 1 if moving.size else 0, len(history) - 1
-        settled_at = last if last <= 0.75 * total else None
-        spread = moments[-1, 1] / sd
-        low, middle, high = np.quantile(self.draws[:, self.free], [0.025, 0.5, 0.975], axis=0)
-        reach = np.where(history[-1] > middle, high - middle, middle - low) / 1.96
-        num_strays = int((np.abs(history[-1] - middle) > STRAY * reach).any(axis=1).sum())
-        findings = {
-            "the particles were still moving: raise n_iterations, or lower learning_rate": settled_at is None,
-            "the particles are too close together: raise n_particles or learning_rate": spread.min() < 0.8,
-            "some particles strayed: lower learning_rate": num_strays > 0,
-        }
-        advice = (*(text for text, found in findings.items() if found), *self.failures)
-        by_name = {self.names[i]: float(ratio) for i, ratio in zip(self.free, spread, strict=True)}
-        return TraceAnalysis(settled_at, total, by_name, num_strays, advice)
-
     def predictive_check(self, num_draws: int = 200) -> list[PredictiveCheck]:
         """Compare each set of observations with what the posterior predicts."""
         if self.series is None:
@@ -227,10 +134,7 @@ class Posterior:
     def to_arviz(self) -> Any:
         """Return the draws as ArviZ data with one chain. They are not in a chain's order: ignore R-hat."""
         arviz = import_extra("arviz", extra="arviz")
-        variables = {self.names[i]: self.draws[None, :, i] for i in self.free}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=variables)
-        return arviz.from_dict({"posterior": variables})
+        return arviz.from_dict({"posterior": {self.names[i]: self.draws[None, :, i] for i in self.free}})
 
     def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
         """Draw each parameter's histogram and HPD interval."""
@@ -263,14 +167,6 @@ class Posterior:
     def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> FuncAnimation:
         """Animate the particles. Keep the result with ``.save("svgd.gif")``, or show its ``.to_jshtml()``."""
         return _plots().animate(self, true_theta, whole_number("max_frames", max_frames))
-
-
-def shortest_intervals(draws: np.ndarray, prob: float) -> np.ndarray:
-    """Return, for each column, the ends of the shortest interval that holds ``prob`` of the rows."""
-    ordered = np.sort(draws, axis=0)
-    span = min(int(probability(prob) * len(draws)), len(draws) - 1)
-    first = (ordered[span:] - ordered[: len(draws) - span]).argmin(axis=0)
-    return np.take_along_axis(ordered, np.array([first, first + span]), axis=0).T
 
 
 def _plots() -> Any:

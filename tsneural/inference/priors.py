@@ -41,9 +41,19 @@ class Prior(abc.ABC):
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw the density over the central 99% of the prior."""
-        from tsneural.inference.plots import plot_prior
+        import matplotlib.pyplot as plt
 
-        return plot_prior(self, ax)
+        ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
+        low, high = self.quantile(0.005), self.quantile(0.995)
+        if self.lower >= 0:
+            values = np.geomspace(low, high, 300)
+            ax.semilogx(values, values * np.exp(self.log_density(values)), label=repr(self))
+        else:
+            values = np.linspace(low, high, 300)
+            ax.plot(values, np.exp(self.log_density(values)), label=repr(self))
+        ax.set(xlabel="value", ylabel="density of the logarithm" if self.lower >= 0 else "density")
+        ax.legend(fontsize="small")
+        return ax
 
 
 class GaussPrior(Prior):

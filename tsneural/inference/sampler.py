@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tsneural.errors import InputError, whole_number
-from tsneural.inference import linkage
 from tsneural.inference.autodiff import Differentiated
-from tsneural.inference.check import MIN_AGREEMENT, Check, agreement, checked_draws
 from tsneural.inference.likelihood import Likelihood
-from tsneural.inference.mode import Mode, climb, find_modes
 from tsneural.inference.posterior import Posterior
 from tsneural.inference.priors import PriorLike
+from tsneural.inference.sampling import linkage
+from tsneural.inference.sampling.check import MIN_AGREEMENT, Check, agreement, checked_draws
+from tsneural.inference.sampling.mode import Mode, climb, find_modes
+from tsneural.inference.sampling.stein import SteinSettings, run_svgd
 from tsneural.inference.schedules import Schedule, value_at
 from tsneural.inference.space import Fixed, Space, Tied
-from tsneural.inference.stein import Settings, run_svgd
 from tsneural.inference.target import JointPrior, Target, priors_by_position
 from tsneural.seeds import resolve_seed
 
@@ -82,7 +82,7 @@ def svgd(
         tied=tied,
     )
     space, size = target.space, len(target.space.free)
-    settings = Settings(
+    settings = SteinSettings(
         max(64, 4 * size)
         if n_particles is None
         else whole_number("n_particles", n_particles, minimum=size + 2),
@@ -208,7 +208,7 @@ def _as_bound(name: str, bound: Bound, default: float, size: int) -> np.ndarray:
         raise InputError(f"{name} must be one number, or {size} of them, not {bound!r:.80}") from None
 
 
-def _check_settings(settings: Settings, target: Target, num_draws: int) -> None:
+def _check_settings(settings: SteinSettings, target: Target, num_draws: int) -> None:
     stored = len(target.space.names) * (settings.n_particles * (settings.n_iterations or 1) + num_draws)
     if settings.n_particles > MAX_PARTICLES or stored > MAX_STORED_NUMBERS:
         raise InputError(

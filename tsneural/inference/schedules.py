@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tsneural.errors import InputError, positive_number
 
 if TYPE_CHECKING:
@@ -28,9 +30,13 @@ class _Decay:
 
     def plot(self, n_iterations: int | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw the schedule, by default over five times ``tau``."""
-        from tsneural.inference.plots import plot_schedule
+        import matplotlib.pyplot as plt
 
-        return plot_schedule(self, n_iterations or math.ceil(5 * self.tau), self.label, ax)
+        ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
+        iterations = np.unique(np.linspace(0, n_iterations or math.ceil(5 * self.tau), 500).astype(int))
+        ax.plot(iterations, [self(i) for i in iterations])
+        ax.set(xlabel="iteration", ylabel=self.label)
+        return ax
 
 
 class ExpStepSize(_Decay):

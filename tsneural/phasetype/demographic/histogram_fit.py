@@ -8,8 +8,8 @@ import numpy as np
 
 from tsneural.demography import Model
 from tsneural.inference import Likelihood, Posterior, Series, svgd
-from tsneural.inference.mode import find_modes
 from tsneural.inference.sampler import make_target, tempered_modes
+from tsneural.inference.sampling.mode import find_modes
 from tsneural.parallel import map_brief
 from tsneural.phasetype.demographic.binning import Histogram
 from tsneural.phasetype.graphs.fitting import scattered

@@ -7,8 +7,8 @@ import numpy as np
 from tsneural.errors import InputError
 from tsneural.inference import GaussPrior, Likelihood, LogGaussPrior, Posterior, svgd
 from tsneural.inference.autodiff import central_differences
-from tsneural.inference.mode import find_modes
 from tsneural.inference.sampler import make_target
+from tsneural.inference.sampling.mode import find_modes
 from tsneural.inference.space import Fixed, Tied
 from tsneural.inference.target import is_joint, priors_by_position
 from tsneural.phasetype.graphs.observations import Observations, as_numbers

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from tsneural.files import PathLike
-from tsneural.inference.linkage import matrix_power
+from tsneural.inference.sampling.linkage import matrix_power
 from tsneural.parallel import Checkpoint, map_tasks
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.resamples import Resamples

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsneural.errors import InputError
-from tsneural.inference.mode import Mode, curvature
+from tsneural.inference.sampling.mode import Mode, curvature
 from tsneural.inference.target import Target
 
 OUTLYING = 5.0  # times the median distance from the centre

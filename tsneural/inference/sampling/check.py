@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsneural.inference.mode import Mode
-from tsneural.inference.stein import standard_cloud
+from tsneural.inference.sampling.mode import Mode
+from tsneural.inference.sampling.stein import standard_cloud
 from tsneural.inference.target import Target
 
 WIDE_SHARE, WIDE_SCALE = 1 / 8, 2.0  # part of the proposal is wider, to find tails that the particles miss

@@ -8,7 +8,7 @@ from tqdm.auto import trange
 
 from tsneural.inference import optimizers
 from tsneural.inference.autodiff import central_differences
-from tsneural.inference.mode import Mode
+from tsneural.inference.sampling.mode import Mode
 from tsneural.inference.schedules import Schedule, value_at
 from tsneural.inference.target import Target
 
@@ -21,7 +21,7 @@ SETTLED = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class SteinSettings:
     n_particles: int
     n_iterations: int | None
     optimizer: Any
@@ -55,7 +55,7 @@ def stein_direction(particles: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     return ((1 + products + similarity) @ gradients + repulsion) / count + particles
 
 
-def run_svgd(target: Target, mode: Mode, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+def run_svgd(target: Target, mode: Mode, settings: SteinSettings, rng: np.random.Generator) -> np.ndarray:
     """Return the particles' coordinates at every iteration."""
     size = len(mode.position)
 
