@@ -68,11 +68,11 @@ def yri_ceu(folder):
             linked.theta,
         ]
     )
-    slopes = np.zeros((7, 7))  # of dadi's parameters in the logarithms of ours
-    slopes[:, 0] = scaled * [-1, -1, -1, 1, -1, -1, 1]
-    slopes[[0, 1, 2, 3, 5], [1, 2, 3, 6, 5]] = scaled[[0, 1, 2, 3, 5]]
-    slopes[4, 4:6] = growth / 2 / size, -split / 2 / size
-    lever = slopes @ np.linalg.inv(linked.uncertainty.sensitivity)
+    jacobian = np.zeros((7, 7))  # of dadi's parameters in the logarithms of ours
+    jacobian[:, 0] = scaled * [-1, -1, -1, 1, -1, -1, 1]
+    jacobian[[0, 1, 2, 3, 5], [1, 2, 3, 6, 5]] = scaled[[0, 1, 2, 3, 5]]
+    jacobian[4, 4:6] = growth / 2 / size, -split / 2 / size
+    lever = jacobian @ np.linalg.inv(linked.uncertainty.sensitivity)
     errors = np.sqrt(np.diag(lever @ linked.uncertainty.variability @ lever.T))
     published = "0.238, 0.0116, 0.576, 0.232, 0.261, 0.0173, 417"
     yield Row(

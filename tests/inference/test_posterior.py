@@ -54,6 +54,20 @@ def test_exports_hold_the_same_numbers(posterior):
     assert record["hpd95"]["N0"] == posterior.hpd()[0].tolist()
 
 
+def test_draws_that_linkage_takes_past_a_constraint_are_counted(posterior):
+    """N0 - N1 is 50 with an SD of 28, which linkage widens to 85: about a quarter then falls below 0."""
+    centre, unit = np.array([1000, 950]), np.eye(2) / 400
+    likelihood = Likelihood(
+        lambda x: (-((x - centre) ** 2).sum(axis=1) / 800, (centre - x) / 400),
+        linkage=lambda _: (unit, unit + np.array([[4, -4], [-4, 4]]) / 400),
+        temper=False,
+    )
+    linked = svgd(likelihood, centre, model=posterior.model, random_seed=1)
+    assert linked.check.num_dropped / len(linked.draws) == pytest.approx(0.25, abs=0.04)
+    assert f"{linked.check.num_dropped:,} of 4,096" in linked.summary()
+    assert (linked.draws[:, 0] > linked.draws[:, 1]).all() and not posterior.check.num_dropped
+
+
 def test_the_predictive_gap_opens_when_the_data_disagree(posterior):
     (good,) = posterior.predictive_check()
     (bad,) = dataclasses.replace(posterior, series=series(2000)).predictive_check()
@@ -75,13 +89,41 @@ def test_the_trace_analysis_finds_drift_collapse_and_strays(posterior):
     assert "strayed" in advice(still)
 
 
-def test_plots_show_the_particles_and_the_truth(posterior, tmp_path):
-    trace = posterior.plot_trace(true_theta={"N1": 950})
-    assert trace.axes[1].lines[0].get_ydata() == [950, 950]
-    assert (trace.axes[0].lines[0].get_ydata() == posterior.history[:, 0, 0]).all()
-    panels = {"posterior": 2, "pairwise": 3, "convergence": 2, "trace_accel": 2, "ci": 2, "predictive": 3}
-    for name, count in panels.items():
-        assert len(getattr(posterior, f"plot_{name}")().axes) == count
+def drawn(ax):
+    return [np.asarray(line.get_ydata(), float) for line in ax.lines]
+
+
+def test_the_trace_plots_draw_the_particles_paths(posterior):
+    paths = posterior.history[:, :, 1]
+    truth, *particles, mean = drawn(posterior.plot_trace(true_theta={"N1": 950}).axes[1])
+    assert truth == pytest.approx([950, 950])
+    assert np.transpose(particles) == pytest.approx(paths) and mean == pytest.approx(paths.mean(axis=1))
+    assert drawn(posterior.plot_ci(prob=0.8).axes[1])[1] == pytest.approx(posterior.hpd(0.8)[1])
+
+    # Particles that start one SD away, twice too spread, and halve their distance at each step.
+    final = posterior.draws[:512]
+    gaps = 0.5 ** np.arange(12)[:, None, None] * (posterior.sd + final - posterior.mean)
+    known = dataclasses.replace(posterior, history=final + gaps)
+    offset, spread = (drawn(ax)[1] for ax in known.plot_convergence().axes)
+    assert offset == pytest.approx(0.5 ** np.arange(12), abs=0.15)
+    assert spread == pytest.approx(1 + 0.5 ** np.arange(12), rel=0.1)
+    speed, acceleration = (drawn(ax)[1] for ax in known.plot_trace_accel().axes)
+    assert speed == pytest.approx(2**0.5 * 0.5 ** np.arange(1, 12), rel=0.1)
+    assert acceleration == pytest.approx(speed[1:])
+    plt.close("all")
+
+
+def test_the_other_plots_draw_the_posterior(posterior, tmp_path):
+    *bars, interval = posterior.plot_posterior().axes[1].patches
+    assert [bar.get_height() for bar in bars] == np.histogram(posterior.draws[:, 1], 40)[0].tolist()
+    assert [interval.get_x(), interval.get_x() + interval.get_width()] == pytest.approx(posterior.hpd()[1])
+    cloud, particles, truth = posterior.plot_pairwise(true_theta=[1000, 950]).axes[1].lines
+    assert cloud.get_xydata() == pytest.approx(posterior.draws[:1500])
+    assert particles.get_xydata() == pytest.approx(posterior.particles)
+    assert truth.get_xydata()[0] == pytest.approx([1000, 950])
+    data, model = drawn(dataclasses.replace(posterior, series=series(2000)).plot_predictive().axes[1])
+    assert data == pytest.approx(stats.expon.cdf(GRID, scale=2000))
+    assert model == pytest.approx(stats.expon.cdf(GRID, scale=1000), abs=0.005)
     posterior.animate(max_frames=3).save(tmp_path / "svgd.gif", writer="pillow", dpi=30)
     with Image.open(tmp_path / "svgd.gif") as image:
         assert image.n_frames == 3

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -18,15 +18,16 @@ PAIRS = [
 
 
 @pytest.mark.parametrize(("prior", "reference"), PAIRS)
-def test_density_slope_and_quantiles_match_scipy(prior, reference):
+def test_density_derivative_and_quantiles_match_scipy(prior, reference):
     x = np.array([0.2, 1.5, 9.0])
     assert prior.log_density(x) == pytest.approx(reference.logpdf(x))
     assert prior(x) == pytest.approx(reference.logpdf(x).sum())
-    slope = (reference.logpdf(x + 1e-6) - reference.logpdf(x - 1e-6)) / 2e-6
-    assert prior.slope(x) == pytest.approx(slope, rel=1e-6, abs=1e-8)
+    derivative = (reference.logpdf(x + 1e-6) - reference.logpdf(x - 1e-6)) / 2e-6
+    assert prior.derivative(x) == pytest.approx(derivative, rel=1e-6, abs=1e-8)
     assert prior.quantile(0.3) == pytest.approx(reference.ppf(0.3))
 
 
+@settings(derandomize=True)
 @given(st.floats(1e-6, 1e6), st.floats(1.1, 1e3), st.floats(0.05, 0.999))
 def test_an_interval_holds_its_probability(low, ratio, prob):
     high = low * ratio

@@ -65,18 +65,22 @@ class Draws:
 
     @property
     def particles(self) -> np.ndarray:
+        """The SVGD particles (rows) after the last iteration."""
         return self.history[-1]
 
     @property
     def mean(self) -> np.ndarray:
+        """Each parameter's posterior mean."""
         return self.draws[0] + (self.draws - self.draws[0]).mean(axis=0)  # exact for a fixed parameter
 
     @property
     def median(self) -> np.ndarray:
+        """Each parameter's posterior median."""
         return np.median(self.draws, axis=0)
 
     @property
     def sd(self) -> np.ndarray:
+        """Each parameter's posterior standard deviation."""
         return (self.draws - self.draws[0]).std(axis=0)
 
     @property
@@ -85,11 +89,28 @@ class Draws:
         return [i for i, name in enumerate(self.names) if name not in self.fixed]
 
     def hpd(self, prob: float = 0.95) -> np.ndarray:
-        """Return the shortest interval that holds ``prob`` of the posterior, a row for each parameter."""
+        """Return the highest posterior density intervals: the shortest that hold ``prob``.
+
+        Args:
+            prob: the share of the posterior that an interval holds.
+
+        Returns:
+            An array with a row of low and high for each parameter, in its own units.
+
+        Example:
+            >>> low, high = posterior.hpd(0.9).T
+        """
         return shortest_intervals(self.draws, prob)
 
     def analyze_trace(self) -> TraceAnalysis:
-        """Report whether the particles settled, collapsed or strayed, and what to change."""
+        """Report whether the particles settled, collapsed or strayed, and what to change.
+
+        Returns:
+            A ``TraceAnalysis``, whose ``advice`` is empty if all is well.
+
+        Example:
+            >>> posterior.analyze_trace().advice
+        """
         history, sd = self.history[:, :, self.free], self.sd[self.free]
         moments = np.stack([history.mean(axis=1), history.std(axis=1)], axis=1)
         moving = np.flatnonzero((np.abs(moments - moments[-1]) > SETTLED * sd).any(axis=(1, 2)))

@@ -24,15 +24,22 @@ class Series(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Likelihood:
-    """A log-likelihood in NumPy. Functions take a batch of points, one row each, in natural units.
+    """A log-likelihood in NumPy. Its functions take a batch of points (rows), in the parameters' own units.
 
-    ``value_and_gradient`` returns values and gradients, with -inf for a point that is not allowed.
-    ``value`` is a cheaper way to the values alone. ``exact`` judges values that are approximate.
-    ``linkage`` maps one point to the sensitivity matrix and the covariance of the score, for
-    observations that are not independent. ``moment_gaps`` gives the model's moments less the data's,
-    in standard errors. ``series`` lists the observations for a predictive check. Without ``temper``,
-    linkage flattens the likelihood only as far as its least linked direction needs, and the posterior
-    keeps the shape that it has near its peak.
+    Args:
+        value_and_gradient: returns values and gradients, with -inf for a point that is not allowed.
+        value: a cheaper way to the values alone.
+        exact: judges values that are approximate.
+        linkage: maps one point to the sensitivity matrix and the covariance of the score, for observations
+            that are not independent.
+        moment_gaps: maps points and a number of moments to the model's less the data's, in standard errors.
+        series: lists the observations for a predictive check.
+        temper: if False, linkage flattens the likelihood only as far as its least linked direction needs,
+            and the posterior keeps the shape that it has near its peak.
+
+    Example:
+        >>> likelihood = Likelihood(lambda x: (-0.5 * (x**2).sum(axis=1), -x))
+        >>> posterior = tsneural.svgd(likelihood, [1.0])
     """
 
     value_and_gradient: ValuesAndGradients

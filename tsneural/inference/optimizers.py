@@ -24,46 +24,89 @@ class Optimizer(abc.ABC):
     learning_rate: Schedule
 
     @abc.abstractmethod
-    def transformation(self, optax: Any) -> Any:
+    def _transformation(self, optax: Any) -> Any:
         """Return the optax transformation, at a learning rate of 1."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Adam(Optimizer):
+    """Adam: the running mean of the direction, over its running root mean square.
+
+    Args:
+        learning_rate: a number or a schedule, in posterior SDs.
+        beta1: the share of the running mean that each step keeps.
+        beta2: the same for the running mean square.
+        epsilon: added to the divisor, to keep it from zero.
+
+    Example:
+        >>> graph.svgd(times, optimizer=tsneural.Adam(0.05))
+    """
+
     learning_rate: Schedule = 0.05
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
 
-    def transformation(self, optax: Any) -> Any:
+    def _transformation(self, optax: Any) -> Any:
         return optax.adam(1.0, b1=self.beta1, b2=self.beta2, eps=self.epsilon)
 
 
 @dataclasses.dataclass(frozen=True)
 class SGDMomentum(Optimizer):
+    """Steps along the direction, with momentum.
+
+    Args:
+        learning_rate: a number or a schedule, in posterior SDs.
+        momentum: the share of the last step that the next one keeps.
+
+    Example:
+        >>> graph.svgd(times, optimizer=tsneural.SGDMomentum(0.1, momentum=0.5))
+    """
+
     learning_rate: Schedule = DEFAULT_LEARNING_RATE
     momentum: float = DEFAULT_MOMENTUM
 
-    def transformation(self, optax: Any) -> Any:
+    def _transformation(self, optax: Any) -> Any:
         return optax.sgd(1.0, momentum=self.momentum)
 
 
 @dataclasses.dataclass(frozen=True)
 class RMSprop(Optimizer):
+    """RMSprop: the direction, over its running root mean square.
+
+    Args:
+        learning_rate: a number or a schedule, in posterior SDs.
+        decay: the share of the running mean square that each step keeps.
+        epsilon: added to the divisor, to keep it from zero.
+
+    Example:
+        >>> graph.svgd(times, optimizer=tsneural.RMSprop(0.01))
+    """
+
     learning_rate: Schedule = 0.01
     decay: float = 0.99
     epsilon: float = 1e-8
 
-    def transformation(self, optax: Any) -> Any:
+    def _transformation(self, optax: Any) -> Any:
         return optax.rmsprop(1.0, decay=self.decay, eps=self.epsilon)
 
 
 @dataclasses.dataclass(frozen=True)
 class Adagrad(Optimizer):
+    """Adagrad: the direction, over the root of its summed squares.
+
+    Args:
+        learning_rate: a number or a schedule, in posterior SDs.
+        epsilon: added to the divisor, to keep it from zero.
+
+    Example:
+        >>> graph.svgd(times, optimizer=tsneural.Adagrad(0.1))
+    """
+
     learning_rate: Schedule = 0.1
     epsilon: float = 1e-8
 
-    def transformation(self, optax: Any) -> Any:
+    def _transformation(self, optax: Any) -> Any:
         return optax.adagrad(1.0, eps=self.epsilon)
 
 
@@ -75,7 +118,7 @@ def start(optimizer: Any, particles: np.ndarray) -> tuple[Stepper, Schedule]:
     import optax
 
     if isinstance(optimizer, Optimizer):
-        transformation, rate = optimizer.transformation(optax), optimizer.learning_rate
+        transformation, rate = optimizer._transformation(optax), optimizer.learning_rate
     elif isinstance(optimizer, optax.GradientTransformation):
         transformation, rate = optimizer, 1.0
     else:

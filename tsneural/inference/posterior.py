@@ -31,11 +31,24 @@ class Text(str):
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Posterior(Draws):
-    """Draws from a posterior, one row each, with columns in the order of ``names``.
+    """Draws from a posterior, as ``svgd``, ``Fit.posterior`` and ``fit_coalescent`` return them.
 
-    ``draws`` are equally weighted, come from the check or its repair, and give every summary.
-    ``history`` holds the SVGD particles at each iteration. ``failures`` says why a fit is not
-    ``converged``.
+    Attributes:
+        names: the parameters, in the order of every array's columns. Values are in their own units.
+        draws: equally weighted rows, from the check or its repair. They give every summary.
+        history: the SVGD particles, with axes for iteration, particle and parameter.
+        fixed: the values of the parameters that were held still.
+        failures: why the result is not ``converged``.
+        map: the parameters at the highest posterior density.
+        check: the figures of the check and the repair.
+        notes: what else to know, in words.
+        random_seed: repeats this result.
+        model: the ``Model`` whose parameters these are, if any.
+        series: gives the observations for ``predictive_check``.
+
+    Example:
+        >>> posterior = tsneural.svgd(lambda x: -((x - 3) ** 2).sum(), [1.0])
+        >>> print(posterior.summary())
     """
 
     map: np.ndarray
@@ -47,10 +60,21 @@ class Posterior(Draws):
 
     @property
     def converged(self) -> bool:
+        """Whether the draws passed their check, or the repair mixed."""
         return not self.failures
 
     def summary(self, prob: float = 0.95) -> str:
-        """Return a table of the estimates, followed by the verdict of the check."""
+        """Return a table of the estimates, followed by the verdict of the check.
+
+        Args:
+            prob: the share of the posterior that an interval holds.
+
+        Returns:
+            The text.
+
+        Example:
+            >>> print(posterior.summary())
+        """
         rows = [["Parameter", "Fixed", "MAP", "Mean", "SD", f"HPD {100 * prob:g}% low", "high"]]
         for name, *numbers in zip(self.names, self.map, self.mean, self.sd, *self.hpd(prob).T, strict=True):
             cells = [f"{number:.5g}" for number in numbers]
@@ -80,10 +104,22 @@ class Posterior(Draws):
             verdict.append(
                 f"The exact likelihood {outcome} the approximation (agreement {check.agreement:.2f})."
             )
+        if check.num_dropped:
+            verdict.append(
+                f"Widening for linkage took {check.num_dropped:,} of {len(self.draws):,} draws past a "
+                "constraint; the others stand in for them."
+            )
         return verdict
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the estimates and the verdict as plain data, ready for JSON."""
+        """Return the estimates and the verdict as plain data.
+
+        Returns:
+            A dict that is ready for JSON, with a ``format_version``. Estimates are dicts by name.
+
+        Example:
+            >>> posterior.as_dict()["hpd95"]
+        """
         estimates = {
             "map": self.map,
             "mean": self.mean,
@@ -104,7 +140,17 @@ class Posterior(Draws):
         }
 
     def predictive_check(self, num_draws: int = 200) -> list[PredictiveCheck]:
-        """Compare each set of observations with what the posterior predicts."""
+        """Compare each set of observations with what the posterior predicts.
+
+        Args:
+            num_draws: draws to average the prediction over.
+
+        Returns:
+            A ``PredictiveCheck`` for each set of observations.
+
+        Example:
+            >>> max(check.gap for check in posterior.predictive_check())
+        """
         if self.series is None:
             raise InputError("this posterior came from a log density alone, so it has no data to predict")
         checks = []
@@ -115,7 +161,17 @@ class Posterior(Draws):
         return checks
 
     def to_demes(self, num_draws: int | None = None) -> demes.Graph | list[demes.Graph]:
-        """Return the model's graph at the posterior median or, given ``num_draws``, that many draws of it."""
+        """Return the model's graph at the posterior median, or draws of it.
+
+        Args:
+            num_draws: how many graphs to draw; by default the one at the median.
+
+        Returns:
+            A ``demes.Graph`` or, with ``num_draws``, a list of them.
+
+        Example:
+            >>> demes.dump(posterior.to_demes(), "median.yaml")
+        """
         if self.model is None:
             raise InputError("this posterior is not of a Model, so it has no demes graph")
         if num_draws is None:
@@ -125,47 +181,138 @@ class Posterior(Draws):
         return [self.model.graph(draw[: len(self.model.names)]) for draw in self.draws[:num_draws]]
 
     def central_values(self) -> np.ndarray:
-        """Return the medians of the model's parameters, or their means if the medians break a constraint."""
+        """Return the medians of the model's parameters, or their means if the medians break a constraint.
+
+        Returns:
+            An array in the order of the model's ``names``.
+
+        Example:
+            >>> posterior.model.to_yaml(posterior.central_values())
+        """
         if self.model is None:
             return self.median
         median, mean = (values[: len(self.model.names)] for values in (self.median, self.mean))
         return median if self.model.allows(median) else mean
 
     def to_arviz(self) -> Any:
-        """Return the draws as ArviZ data with one chain. They are not in a chain's order: ignore R-hat."""
+        """Return the draws as ArviZ data. They are not in a chain's order, so ignore R-hat.
+
+        Returns:
+            An ``xarray.DataTree`` with one chain of the free parameters.
+
+        Example:
+            >>> arviz.hdi(posterior.to_arviz(), prob=0.95)
+        """
         arviz = import_extra("arviz", extra="arviz")
         return arviz.from_dict({"posterior": {self.names[i]: self.draws[None, :, i] for i in self.free}})
 
     def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
-        """Draw each parameter's histogram and HPD interval."""
+        """Draw each parameter's histogram and HPD interval.
+
+        Args:
+            true_theta: true values to mark, in the order of ``names`` or as a dict by name.
+            prob: the share of the posterior that an interval holds.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_posterior().savefig("posterior.png")
+        """
         return _plots().plot_posterior(self, true_theta, prob)
 
     def plot_pairwise(self, *, true_theta: Truth = None) -> Figure:
-        """Draw every pair of parameters against each other, with the particles on the draws."""
+        """Draw every pair of parameters against each other, with the particles on the draws.
+
+        Args:
+            true_theta: true values to mark, in the order of ``names`` or as a dict by name.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_pairwise().savefig("pairs.png")
+        """
         return _plots().plot_pairwise(self, true_theta)
 
     def plot_convergence(self) -> Figure:
-        """Draw the particles' mean and SD over the iterations, against those of the checked draws."""
+        """Draw the particles' mean and SD over the iterations, against those of the checked draws.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_convergence().savefig("convergence.png")
+        """
         return _plots().plot_convergence(self)
 
     def plot_trace(self, *, true_theta: Truth = None) -> Figure:
-        """Draw each particle's path."""
+        """Draw each particle's path.
+
+        Args:
+            true_theta: true values to mark, in the order of ``names`` or as a dict by name.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_trace(true_theta=[7]).savefig("trace.png")
+        """
         return _plots().plot_trace(self, true_theta)
 
     def plot_trace_accel(self) -> Figure:
-        """Draw the particles' speed and acceleration, which fall as they settle."""
+        """Draw the particles' speed and acceleration, which fall as they settle.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_trace_accel().savefig("speed.png")
+        """
         return _plots().plot_trace_accel(self)
 
     def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
-        """Draw the particles' mean and HPD interval over the iterations, and then the checked ones."""
+        """Draw the particles' mean and HPD interval over the iterations, and then the checked ones.
+
+        Args:
+            true_theta: true values to mark, in the order of ``names`` or as a dict by name.
+            prob: the share of the posterior that an interval holds.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_ci(prob=0.9).savefig("intervals.png")
+        """
         return _plots().plot_ci(self, true_theta, prob)
 
     def plot_predictive(self, num_draws: int = 200) -> Figure:
-        """Draw the predictive check: the density, the distribution function, and its gap to the data."""
+        """Draw the predictive check: the density, the distribution function, and its gap to the data.
+
+        Args:
+            num_draws: draws to average the prediction over.
+
+        Returns:
+            A matplotlib ``Figure``.
+
+        Example:
+            >>> posterior.plot_predictive().savefig("predictive.png")
+        """
         return _plots().plot_predictive(self.predictive_check(num_draws))
 
     def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> FuncAnimation:
-        """Animate the particles. Keep the result with ``.save("svgd.gif")``, or show its ``.to_jshtml()``."""
+        """Animate the particles' histograms over the iterations.
+
+        Args:
+            true_theta: true values to mark, in the order of ``names`` or as a dict by name.
+            max_frames: iterations to show, evenly spaced.
+
+        Returns:
+            A matplotlib ``FuncAnimation``. A notebook shows its ``to_jshtml()``.
+
+        Example:
+            >>> posterior.animate().save("svgd.gif", writer="pillow")
+        """
         return _plots().animate(self, true_theta, whole_number("max_frames", max_frames))
 
 

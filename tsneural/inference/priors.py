@@ -23,14 +23,46 @@ class Prior(abc.ABC):
     lower = -math.inf
 
     @abc.abstractmethod
-    def log_density(self, values: np.ndarray) -> np.ndarray: ...
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """Return the logarithm of the density.
+
+        Args:
+            values: an array in the parameter's own units.
+
+        Returns:
+            An array of the same shape.
+
+        Example:
+            >>> tsneural.GaussPrior(0, 1).log_density(np.array([0.5]))
+        """
 
     @abc.abstractmethod
-    def slope(self, values: np.ndarray) -> np.ndarray:
-        """Return the derivative of the log density."""
+    def derivative(self, values: np.ndarray) -> np.ndarray:
+        """Return the derivative of the log density.
+
+        Args:
+            values: an array in the parameter's own units.
+
+        Returns:
+            An array of the same shape.
+
+        Example:
+            >>> tsneural.GaussPrior(0, 1).derivative(np.array([0.5]))
+        """
 
     @abc.abstractmethod
-    def quantile(self, probability: float) -> float: ...
+    def quantile(self, probability: float) -> float:
+        """Return the value below which a share of the prior lies.
+
+        Args:
+            probability: that share, between 0 and 1.
+
+        Returns:
+            A number in the parameter's own units.
+
+        Example:
+            >>> tsneural.HalfCauchyPrior(2).quantile(0.5)
+        """
 
     def __call__(self, values: Any) -> float:
         array = np.array(values, dtype=float, ndmin=1)
@@ -40,7 +72,17 @@ class Prior(abc.ABC):
         return f"{type(self).__name__}({', '.join(f'{k}={v:g}' for k, v in vars(self).items())})"
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
-        """Draw the density over the central 99% of the prior."""
+        """Draw the density over the central 99% of the prior.
+
+        Args:
+            ax: matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> tsneural.LogGaussPrior(ci=[1, 100]).plot()
+        """
         import matplotlib.pyplot as plt
 
         ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
@@ -57,7 +99,17 @@ class Prior(abc.ABC):
 
 
 class GaussPrior(Prior):
-    """A normal prior, from its mean and SD, or from an interval ``ci`` that holds ``prob`` of it."""
+    """A normal prior, from its mean and SD or from an interval.
+
+    Args:
+        mean: in the parameter's own units.
+        std: the standard deviation, in those units.
+        ci: a central interval, low and high, in place of ``mean`` and ``std``.
+        prob: the share of the prior that ``ci`` holds.
+
+    Example:
+        >>> prior = tsneural.GaussPrior(ci=[-2, 2])
+    """
 
     def __init__(
         self,
@@ -90,7 +142,7 @@ class GaussPrior(Prior):
     def log_density(self, values: np.ndarray) -> np.ndarray:
         return -0.5 * ((values - self.mean) / self.std) ** 2 - math.log(self.std * math.sqrt(2 * math.pi))
 
-    def slope(self, values: np.ndarray) -> np.ndarray:
+    def derivative(self, values: np.ndarray) -> np.ndarray:
         return (self.mean - values) / self.std**2
 
     def quantile(self, probability: float) -> float:
@@ -98,7 +150,17 @@ class GaussPrior(Prior):
 
 
 class LogGaussPrior(GaussPrior):
-    """A log-normal prior. ``mean`` and ``std`` are of the logarithm; ``ci`` is in natural units."""
+    """A log-normal prior, for a positive parameter.
+
+    Args:
+        mean: of the natural logarithm.
+        std: the standard deviation of the natural logarithm.
+        ci: a central interval in the parameter's own units, in place of ``mean`` and ``std``.
+        prob: the share of the prior that ``ci`` holds.
+
+    Example:
+        >>> prior = tsneural.LogGaussPrior(ci=[1_000, 100_000])
+    """
 
     lower = 0.0
 
@@ -110,15 +172,24 @@ class LogGaussPrior(GaussPrior):
         logs = np.log(np.maximum(values, np.finfo(float).tiny))
         return super().log_density(logs) - logs
 
-    def slope(self, values: np.ndarray) -> np.ndarray:
-        return (super().slope(np.log(values)) - 1) / values
+    def derivative(self, values: np.ndarray) -> np.ndarray:
+        return (super().derivative(np.log(values)) - 1) / values
 
     def quantile(self, probability: float) -> float:
         return math.exp(super().quantile(probability))
 
 
 class HalfCauchyPrior(Prior):
-    """A half-Cauchy prior, from its scale, or from a limit ``ci`` below which ``prob`` of it lies."""
+    """A half-Cauchy prior, for a positive parameter that may be near zero or very large.
+
+    Args:
+        scale: the median, in the parameter's own units.
+        ci: an upper limit, in place of ``scale``.
+        prob: the share of the prior below ``ci``.
+
+    Example:
+        >>> prior = tsneural.HalfCauchyPrior(ci=1e-3)
+    """
 
     lower = 0.0
 
@@ -132,7 +203,7 @@ class HalfCauchyPrior(Prior):
     def log_density(self, values: np.ndarray) -> np.ndarray:
         return math.log(2 / (math.pi * self.scale)) - np.log1p((values / self.scale) ** 2)
 
-    def slope(self, values: np.ndarray) -> np.ndarray:
+    def derivative(self, values: np.ndarray) -> np.ndarray:
         return -2 * values / (self.scale**2 + values**2)
 
     def quantile(self, probability: float) -> float:
@@ -150,7 +221,7 @@ class _Uniform(Prior):
             return -np.log(values * math.log(self.upper / self.lower))
         return np.full_like(values, -math.log(self.upper - self.lower))
 
-    def slope(self, values: np.ndarray) -> np.ndarray:
+    def derivative(self, values: np.ndarray) -> np.ndarray:
         return -1 / values if self.lower > 0 else np.zeros_like(values)
 
     def quantile(self, probability: float) -> float:
@@ -162,8 +233,16 @@ class _Uniform(Prior):
 class DataPrior(Sequence[LogGaussPrior]):
     """Log-normal priors centred on the method-of-moments estimates, one for each parameter.
 
-    ``sd`` is the SD of the logarithm. It does not shrink as the data grow, so they set the prior's
-    place but not its weight. Other keywords go to ``graph.method_of_moments``.
+    The data set the prior's place but not its weight, since its width does not shrink as they grow.
+
+    Args:
+        graph: a phase-type ``Graph``.
+        observed: the observations, as ``graph.svgd`` takes them.
+        sd: the standard deviation of the natural logarithm.
+        options: go to ``graph.method_of_moments``.
+
+    Example:
+        >>> posterior = graph.svgd(times, prior=tsneural.DataPrior(graph, times))
     """
 
     def __init__(self, graph: Any, observed: Any, *, sd: float = 2.0, **options: Any) -> None:
@@ -184,7 +263,17 @@ class DataPrior(Sequence[LogGaussPrior]):
         return f"DataPrior({self._priors})"
 
     def plot(self, *, ax: Axes | None = None) -> Axes | None:
-        """Draw every parameter's density."""
+        """Draw every parameter's density.
+
+        Args:
+            ax: matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> tsneural.DataPrior(graph, times).plot()
+        """
         for prior in self:
             ax = prior.plot(ax=ax)
         return ax

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 256
 MAX_PARTICLES = 4096
 MAX_STORED_NUMBERS = 200_000_000
+TARGET_OPTIONS = ("model", "names", "lower", "upper", "prior", "fixed", "tied")
+MIN_KEPT = 0.05  # of the draws, after the adjustment for linkage
 RIVAL_MASS = 0.05  # of the main peak's
 
 Bound = float | Sequence[float] | np.ndarray | None
@@ -60,13 +62,36 @@ def svgd(
 ) -> Posterior:
     """Draw from a posterior by Stein variational gradient descent, then check the result and repair it.
 
-    ``log_density`` is a function of one parameter vector, best written with ``jax.numpy``, which
-    gets no prior unless one is given; or a ``Likelihood``, which gets a wide one. ``initial`` is a
-    first guess, or several as rows. A ``model`` gives the names, bounds and constraints of the
-    leading parameters. ``prior`` is one prior for all, a list or a dict of them, or a function of
-    the vector. ``fixed`` maps parameters, by name or position, to values; ``tied`` lists groups
-    that share one. Without ``n_iterations`` the particles move until they settle. ``notes`` are
-    added to the summary.
+    Args:
+        log_density: a function of one parameter vector, best written with ``jax.numpy``, which gets no
+            prior unless one is given; or a ``Likelihood``, which gets a wide one.
+        initial: a first guess, or several as rows, in the parameters' own units.
+        model: a ``Model`` that gives the names, bounds and constraints of the leading parameters.
+        names: the parameters' names; by default t0, t1 and so on.
+        lower: one lower bound for all parameters, or one for each.
+        upper: upper bounds, likewise.
+        prior: one prior for all, a list or a dict of them, or a function of the vector.
+        fixed: values at which to hold parameters, by name or position.
+        tied: groups of parameters that share one value.
+        n_particles: by default 64, or four for each free parameter if that is more.
+        n_iterations: SVGD steps; by default until the particles settle, at most 100.
+        optimizer: such as ``Adam()``, or any optax optimiser; by default momentum 0.7.
+        learning_rate: a number or a schedule, in posterior SDs, in place of the optimiser's own.
+        regularization: the weight, or a schedule, of an early penalty on the gap between the model's
+            moments and the data's. It changes the particles' path, and not the posterior.
+        nr_moments: how many moments that penalty compares.
+        num_draws: draws in the result.
+        num_exact_draws: draws at which an approximate ``Likelihood`` is compared with its ``exact`` one.
+        notes: lines to add to the summary.
+        random_seed: by default one is drawn, and recorded in the result.
+        progress: show a progress bar.
+
+    Returns:
+        A ``Posterior``. Look at ``converged`` before using it.
+
+    Example:
+        >>> posterior = tsneural.svgd(lambda x: -((x - 3) ** 2).sum(), [1.0])
+        >>> posterior.mean, posterior.hpd()
     """
     seed = resolve_seed(random_seed)
     rng = np.random.default_rng(seed)
@@ -98,7 +123,7 @@ def svgd(
     _check_settings(settings, target, num_draws)
 
     for attempt, remarks in _attempts(target):
-        target, (mode, *rivals) = tempered_modes(attempt, starts)
+        target, (mode, *rivals) = _tempered_modes(attempt, starts)
         history = run_svgd(target, mode, settings, rng)
         draws, check = checked_draws(target, mode, history[-1], num_draws, rng)
         if check.converged:
@@ -113,8 +138,16 @@ def svgd(
     peak = climb(dataclasses.replace(target, jacobian=False), mode.position, mode.axes) or mode
     if target.likelihood.linkage is not None:
         stretching = linkage.stretching(target, mode, draws)
-        draws, history = (mode.position + (x - mode.position) @ stretching for x in (draws, history))
-        draws = np.resize(draws[target.allowed(draws)], draws.shape)
+        stretched, history = (mode.position + (x - mode.position) @ stretching for x in (draws, history))
+        kept = stretched[target.allowed(stretched)]
+        check = dataclasses.replace(check, num_dropped=len(draws) - len(kept))
+        if len(kept) >= MIN_KEPT * len(draws):
+            draws = np.resize(kept, draws.shape)
+        else:
+            failures.append(
+                "widening for linkage takes nearly all draws past the model's constraints, so they were left "
+                "as they were, and intervals are too narrow; fix or tie the constrained parameters"
+            )
     for failure in failures:
         _log.warning("the posterior is not reliable: %s", failure)
     return Posterior(
@@ -171,7 +204,18 @@ def make_target(
     return Target(likelihood, JointPrior(prior, space, guess), space, allows), starts
 
 
-def tempered_modes(target: Target, starts: np.ndarray) -> tuple[Target, list[Mode]]:
+def find_peaks(likelihood: Likelihood, initial: np.ndarray, **options: Any) -> np.ndarray:
+    """Return the parameters (rows) at the posterior's peaks, the largest first. Options are ``svgd``'s."""
+    target, modes = _tempered_modes(*make_target(likelihood, initial, **target_options(options)))
+    return target.space.points(np.array([mode.position for mode in modes]))
+
+
+def target_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Return those of ``svgd``'s options that describe the posterior, and not how to draw from it."""
+    return {key: options[key] for key in TARGET_OPTIONS if key in options}
+
+
+def _tempered_modes(target: Target, starts: np.ndarray) -> tuple[Target, list[Mode]]:
     """Return the target, tempered if its observations are linked, and its peaks, the largest first."""
     modes = find_modes(target, starts)
     if target.likelihood.linkage is not None:

@@ -29,7 +29,18 @@ class _Decay:
         return f"{type(self).__name__}({self.first:g}, {self.last:g}, tau={self.tau:g})"
 
     def plot(self, n_iterations: int | None = None, *, ax: Axes | None = None) -> Axes:
-        """Draw the schedule, by default over five times ``tau``."""
+        """Draw the schedule.
+
+        Args:
+            n_iterations: how far to draw it; by default five times ``tau``.
+            ax: matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> tsneural.ExpStepSize().plot(100)
+        """
         import matplotlib.pyplot as plt
 
         ax = ax or plt.subplots(figsize=(4.5, 3), layout="constrained")[1]
@@ -40,7 +51,16 @@ class _Decay:
 
 
 class ExpStepSize(_Decay):
-    """A learning rate that moves from ``first_step`` to ``last_step``, by a factor e every ``tau`` steps."""
+    """A learning rate that decays exponentially.
+
+    Args:
+        first_step: the rate at the first iteration, in posterior SDs.
+        last_step: the rate that it tends to.
+        tau: iterations in which the gap between the two shrinks by a factor of e.
+
+    Example:
+        >>> graph.svgd(times, learning_rate=tsneural.ExpStepSize(0.2, 0.02, tau=30))
+    """
 
     label = "step size"
 
@@ -49,7 +69,16 @@ class ExpStepSize(_Decay):
 
 
 class ExpRegularization(_Decay):
-    """A weight of the moment penalty that moves from ``first_reg`` to ``last_reg`` in the same way."""
+    """A weight of the moment penalty that decays exponentially.
+
+    Args:
+        first_reg: the weight at the first iteration.
+        last_reg: the weight that it tends to.
+        tau: iterations in which the gap between the two shrinks by a factor of e.
+
+    Example:
+        >>> graph.svgd(times, regularization=tsneural.ExpRegularization(1, 0, tau=10))
+    """
 
     label = "regularization"
 

@@ -95,8 +95,8 @@ class Space:
         """Return each parameter's derivative by its coordinate, and the derivative of the log of that."""
         growth = np.exp(np.clip(coordinates, -MAX_LOG, MAX_LOG))
         rest = 1 / (1 + self._between * growth)
-        slope = self._width * np.where(self.bounded, growth * rest * rest, 1)
-        return slope, self.bounded * (2 * rest - 1)
+        derivative = self._width * np.where(self.bounded, growth * rest * rest, 1)
+        return derivative, self.bounded * (2 * rest - 1)
 
     def in_range(self, coordinates: np.ndarray) -> np.ndarray:
         return (np.abs(coordinates) < np.where(self.bounded, MAX_LOG, np.inf)).all(axis=-1)

@@ -60,7 +60,7 @@ class JointPrior:
         values, gradients = np.zeros(len(points)), np.zeros_like(points)
         for i, prior in self._named:
             values += prior.log_density(points[:, i])
-            gradients[:, i] = prior.slope(points[:, i])
+            gradients[:, i] = prior.derivative(points[:, i])
         for function in self._functions:
             value, gradient = function.value_and_gradient(points)
             values, gradients = values + value, gradients + gradient
@@ -126,8 +126,8 @@ class Target:
             if value_alone is not None and (self.exact or not with_gradient):
                 likelihoods = value_alone(points)
             values = values + self.weight * likelihoods
-        slopes, bends = self.space.stretch(coordinates)
-        gradients = gradients @ self.space.spread.T * slopes
+        derivatives, log_derivatives = self.space.stretch(coordinates)
+        gradients = gradients @ self.space.spread.T * derivatives
         if self.jacobian:
-            return values + np.log(np.abs(slopes)).sum(axis=1), gradients + bends
+            return values + np.log(np.abs(derivatives)).sum(axis=1), gradients + log_derivatives
         return values, gradients

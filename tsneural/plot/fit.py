@@ -18,7 +18,17 @@ RESIDUAL = "(data - model) / √model"
 
 
 def plot_fit(fit: Fit) -> Figure:
-    """Draw the fitted graph beside the spectra. Three or more demes are shown a pair at a time."""
+    """Draw the fitted graph beside the spectra. Three or more demes are shown a pair at a time.
+
+    Args:
+        fit: the result of ``tsneural.fit``.
+
+    Returns:
+        A matplotlib ``Figure`` of the graph, the data, the model and the residuals.
+
+    Example:
+        >>> tsneural.plot_fit(fit).savefig("fit.png")
+    """
     names = list(fit.objective.samples)
     pairs = list(itertools.combinations(range(len(names)), 2))
     figure = Figure(figsize=(15 if pairs else 10, ROW_INCHES * max(len(pairs), 1.3)), layout="constrained")

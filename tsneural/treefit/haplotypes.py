@@ -7,7 +7,6 @@ blocks cannot see. It shows as a haplotype whose scores differ from its group's 
 import numpy as np
 import tskit
 
-from tsneural.inference.godambe import between_parts
 from tsneural.jit import jit
 
 POSITIONS_PER_BLOCK = 128
@@ -83,15 +82,3 @@ def _count_below(
         while node != tskit.NULL:
             below[node, groups[i]] += change
             node = parents[node]
-
-
-def long_range_variability(tables: list[np.ndarray], scores: np.ndarray) -> np.ndarray:
-    """Return the covariance of the total score that lies between different blocks of one tree sequence.
-
-    ``scores`` has axes for group, other group, time and parameter.
-    """
-    total = np.zeros((scores.shape[-1],) * 2)
-    for table in tables:
-        by_block = np.einsum("gcbot,gotp->gcbp", table, scores, optimize=True)
-        total += between_parts(by_block.reshape(-1, *by_block.shape[2:]))
-    return total

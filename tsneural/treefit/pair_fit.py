@@ -1,4 +1,11 @@
-"""The composite likelihood of pair coalescence times, and the variance of its score under linkage."""
+"""The composite likelihood of pair coalescence times, and the variance of its score under linkage.
+
+    ln L = sum over classes of pairs c and time bins b of  w_c span_cb ln P_c(b)
+
+P_c is the model's phase-type distribution of a pair's coalescence time, span_cb the length of genome
+over which the class's pairs meet in bin b, and w_c the class's weight. ``inference.godambe`` gives the
+variance of the score.
+"""
 
 import functools
 import math
@@ -6,12 +13,11 @@ import math
 import numpy as np
 
 from tsneural.demography import Model, Timeline
-from tsneural.inference.godambe import block_variability, excess_over_noise, student_factor
+from tsneural.inference.godambe import block_variability, student_factor
 from tsneural.phasetype.demographic.binning import Bins, Histogram, bin_matrix
 from tsneural.phasetype.demographic.histogram_fit import HistogramFit
 from tsneural.phasetype.demographic.process import Process
 from tsneural.treefit.blur import Blur
-from tsneural.treefit.haplotypes import long_range_variability
 from tsneural.treefit.pair_times import CENTRES, Group, mean_time, num_pairs, pair_classes, quantile_knots
 from tsneural.treefit.tree_data import TreeData
 
@@ -50,29 +56,32 @@ class PairFit:
         )
 
     def _variability(self, blurs: list[Blur] | None, scores: list[np.ndarray]) -> np.ndarray:
+        def by_block(residuals: list[np.ndarray]) -> np.ndarray:
+            return np.sum([each @ score for each, score in zip(residuals, scores, strict=True)], axis=0)
+
         residuals = [c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum()) for c in self._counts]
-        variability = _between_blocks(residuals, scores)
-        variability += excess_over_noise(self._between_haplotypes(scores), variability)
+        variability = block_variability(
+            by_block(residuals),
+            self._by_haplotype(scores),
+            overlap=True,
+            inflation=student_factor(HAPLOTYPE_FREEDOM),
+        )
         if blurs is not None:
             errors = [blur.errors * counts.sum() for blur, counts in zip(blurs, self._counts, strict=True)]
-            variability += _between_blocks(errors, scores)
+            variability += block_variability(by_block(errors), overlap=True)
         return variability
 
-    def _between_haplotypes(self, scores: list[np.ndarray]) -> np.ndarray:
+    def _by_haplotype(self, scores: list[np.ndarray]) -> list[np.ndarray]:
+        """Return, for each tree sequence, scores with axes for cluster of haplotypes, block and parameter."""
         data = self.data
         by_time = np.zeros((len(data.groups), len(data.groups), len(data.grid), len(self.model.names)))
         per_pair = self._weights / self._num_pairs
         for (i, j), weight, knots, score in zip(self._classes, per_pair, self.knots, scores, strict=True):
             by_time[i, j] = by_time[j, i] = weight * bin_matrix(knots, data.grid) @ score
-        return student_factor(HAPLOTYPE_FREEDOM) * long_range_variability(data.haplotypes, by_time)
-
-
-def _between_blocks(residuals: list[np.ndarray], scores: list[np.ndarray]) -> np.ndarray:
-    """Overlapping pairs of blocks see what neighbours share, for a third of the degrees of freedom."""
-    by_block = np.sum([residual @ score for residual, score in zip(residuals, scores, strict=True)], axis=0)
-    count = len(by_block)
-    variability = block_variability(by_block + np.roll(by_block, 1, axis=0)) * (count - 1) / (count - 2) / 2
-    return student_factor(2 * (count - 1) / 3) * variability
+        return [
+            np.concatenate(np.einsum("gcbot,gotp->gcbp", table, by_time, optimize=True))
+            for table in data.haplotypes
+        ]
 
 
 def _sample_name(model: Model, group: Group) -> str:

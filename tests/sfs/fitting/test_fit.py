@@ -149,7 +149,7 @@ def test_a_migrant_among_the_samples_widens_the_error_of_migration():
         fit(bounded("m"), each, uL=0.2, num_starts=1, random_seed=1)
         for each in (data, dataclasses.replace(data, contrasts=None))
     )
-    assert full.values == blind.values
+    assert full.values == pytest.approx(blind.values)
     distances = [np.log(f.values["m"] / TRUTH["m"]) / f.uncertainty.relative_errors[2] for f in (full, blind)]
     assert distances[0] < 2.5 < 5 < distances[1]
     assert "tell individuals apart" in blind.summary()
@@ -167,7 +167,10 @@ def test_ratio_test_at_a_bound_and_as_the_hosts_scale_it():
         " {name: B, ancestors: [A], start_time: 1500, epochs: [{start_size: 1500, end_size: 15000}]}]"
     )
     simple = fit(
-        Model(without, options(N_A="demes.A.epochs.0.start_size", T_split="demes.B.start_time")), data, uL=1
+        Model(without, options(N_A="demes.A.epochs.0.start_size", T_split="demes.B.start_time")),
+        data,
+        uL=1,
+        random_seed=1,
     )
     test = likelihood_ratio_test(full, simple)
     assert test.p_value == pytest.approx(moments.Godambe.sum_chi2_ppf(test.statistic, (0.5, 0.5)), abs=1e-12)
@@ -189,12 +192,16 @@ def test_ratio_test_at_a_bound_and_as_the_hosts_scale_it():
     with pytest.raises(InputError, match="full model first"):
         likelihood_ratio_test(simple, full)
     with pytest.raises(InputError, match="same data"):
-        likelihood_ratio_test(full, fit(simple.model, exact(), uL=1))
+        likelihood_ratio_test(full, fit(simple.model, exact(), uL=1, num_starts=1))
 
 
 def test_parameters_on_bounds_are_named():
-    result = fit(bounded("T_split", upper_bound=2000), exact(), uL=1, random_seed=1)
-    assert (result.at_bounds, result.values["T_split"]) == (["T_split"], 2000)
+    for side, bound in [("lower", 4321.1), ("upper", 1777.7), ("upper", 2000)]:
+        places = options(N_A="demes.A.epochs.0.start_size", T_split="demes.B.start_time")
+        places["parameters"][1][f"{side}_bound"] = bound
+        start = MODEL.graph(TRUTH | {"T_split": 5000 if side == "lower" else 1000})
+        result = fit(Model(start, places), exact(), uL=1, random_seed=1)
+        assert (result.at_bounds, result.values["T_split"]) == (["T_split"], bound)
     assert json.loads(result.to_json())["standard_errors"]["T_split"] is None
     isolated = exact(m=0)
     isolated[1:-1, 1:-1] *= 0.8

@@ -1,4 +1,10 @@
-"""Checking particles by importance sampling, and repairing them by Langevin steps."""
+"""Checking particles by importance sampling, and repairing them by Langevin steps.
+
+Draws from a proposal q get weights w = p / q, whose efficiency is mean(w)^2 / mean(w^2). The repair
+proposes x + (h^2 / 2) grad ln p(x) + h N(0, I), and accepts by Metropolis and Hastings' rule (MALA;
+Roberts and Tweedie 1996, Bernoulli 2:341). Split R-hat judges its chains (Vehtari et al. 2021, Bayesian
+Analysis 16:667).
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -29,7 +35,8 @@ class Check:
     ``efficiency`` is the effective share of the importance draws. ``sd_error`` is the worst relative
     gap between the SDs, and ``mean_error`` that between the means, in SDs. If ``reweighted``, these
     are of a second check, of the first one's draws. ``r_hat`` is of the repair's Markov chains.
-    ``agreement`` is the efficiency of reweighting to the exact likelihood.
+    ``agreement`` is the efficiency of reweighting to the exact likelihood. ``num_dropped`` counts the
+    draws that broke a constraint once widened for linkage; the others are repeated in their place.
     """
 
     efficiency: float
@@ -39,6 +46,7 @@ class Check:
     repair_steps: int = 0
     r_hat: float | None = None
     agreement: float | None = None
+    num_dropped: int = 0
 
     @property
     def passed(self) -> bool:
@@ -167,7 +175,7 @@ def _langevin(
 
 
 def _drift(gradients: np.ndarray, axes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Half a gradient step, capped so that a chain on a steep slope still gets moves accepted."""
+    """Half a gradient step, capped so that a chain on a steep side still gets moves accepted."""
     drift = lengths / 2 * (gradients @ axes.T)
     limit = 2 * np.sqrt(len(axes))
     with np.errstate(over="ignore"):

@@ -1,8 +1,11 @@
 """Giving a composite likelihood's posterior the spread that Godambe's information calls for.
 
-The likelihood is first tempered by one factor, so that the posterior has about the right size and
-shape. The draws are then stretched, direction by direction, to the sandwich covariance. The prior's
-curvature joins both sides of the sandwich, so directions that the data cannot see keep the prior.
+    Cov = (w H + P)^-1 (w^2 J + P) (w H + P)^-1
+
+H and J are as in ``inference.godambe``, and P is the prior's curvature, so directions that the data
+cannot see keep the prior. The likelihood is first tempered by the power w, so that the posterior has
+about the right size and shape. The draws are then stretched, direction by direction, to this covariance,
+as in Shaby (2014), Journal of Computational and Graphical Statistics 23:853.
 """
 
 import dataclasses

@@ -1,4 +1,8 @@
-"""Newton's method for the mode, and the curvature there."""
+"""Newton's method for the mode, and the curvature there.
+
+Each step is H^-1 grad ln p, where H is minus the Hessian of ln p, from differences of gradients. At the
+mode N(mode, H^-1) is Laplace's approximation (Tierney and Kadane 1986, JASA 81:82).
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

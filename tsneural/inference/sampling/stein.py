@@ -1,4 +1,9 @@
-"""Stein variational gradient descent, in coordinates that the curvature at the mode whitens."""
+"""Stein variational gradient descent, in coordinates that the curvature at the mode whitens.
+
+    x_i += step * mean over j of [k(x_j, x_i) grad ln p(x_j) + grad_j k(x_j, x_i)]
+
+See Liu and Wang (2016), Advances in Neural Information Processing Systems 29.
+"""
 
 import dataclasses
 from typing import Any

@@ -8,14 +8,11 @@ import numpy as np
 
 from tsneural.demography import Model
 from tsneural.inference import Likelihood, Posterior, Series, svgd
-from tsneural.inference.sampler import make_target, tempered_modes
-from tsneural.inference.sampling.mode import find_modes
+from tsneural.inference.sampler import find_peaks
 from tsneural.parallel import map_brief
 from tsneural.phasetype.demographic.binning import Histogram
 from tsneural.phasetype.graphs.fitting import scattered
 from tsneural.phasetype.graphs.observations import summed
-
-_TARGET_OPTIONS = ("prior", "fixed", "tied", "lower", "upper")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +38,11 @@ class HistogramFit:
 
     def estimate(self, **options: Any) -> np.ndarray:
         """Return the posterior's peak alone."""
-        target, modes = tempered_modes(*self._target(self.likelihood(), self._starts(options), options))
-        return target.space.points(modes[0].position)
-
-    def _target(self, likelihood: Likelihood, starts: np.ndarray, options: dict[str, Any]) -> Any:
-        shared = {key: options[key] for key in _TARGET_OPTIONS if key in options}
-        return make_target(likelihood, starts, model=self.model, **shared)
+        return find_peaks(self.likelihood(), self._starts(options), model=self.model, **options)[0]
 
     def _starts(self, options: dict[str, Any]) -> np.ndarray:
-        target, starts = self._target(Likelihood(self._distance), scattered(self.model.values), options)
-        return target.space.points(np.array([mode.position for mode in find_modes(target, starts)]))
+        starts = scattered(self.model.values)
+        return find_peaks(Likelihood(self._distance), starts, model=self.model, **options)
 
     def _each(self, method: Callable[[Histogram, np.ndarray], Any], points: np.ndarray) -> list[Any]:
         return map_brief(lambda histogram: method(histogram, points), self.histograms, self.num_threads)

@@ -7,8 +7,7 @@ import numpy as np
 from tsneural.errors import InputError
 from tsneural.inference import GaussPrior, Likelihood, LogGaussPrior, Posterior, svgd
 from tsneural.inference.autodiff import central_differences
-from tsneural.inference.sampler import make_target
-from tsneural.inference.sampling.mode import find_modes
+from tsneural.inference.sampler import find_peaks, make_target, target_options
 from tsneural.inference.space import Fixed, Tied
 from tsneural.inference.target import is_joint, priors_by_position
 from tsneural.phasetype.graphs.observations import Observations, as_numbers
@@ -29,7 +28,7 @@ def scattered(start: np.ndarray, spread: float = 1.0, count: int = NUM_STARTS) -
 def _starts(value: Any, theta: np.ndarray, **options: Any) -> np.ndarray:
     """Return starts around the best of the current parameters and of equal ones at any scale."""
     candidates = np.vstack([theta, np.outer(SCALES, np.ones_like(theta))])
-    target, coordinates = make_target(Likelihood(value, value=value), candidates, **options)
+    target, coordinates = make_target(Likelihood(value, value=value), candidates, **target_options(options))
     best = target.space.points(coordinates[target.value(coordinates).argmax()])
     return scattered(best) if len(target.space.free) > 1 else best
 
@@ -54,8 +53,7 @@ def posterior(
             for entry, default in zip(priors_by_position(prior, names), defaults, strict=True)
         ]
     if theta_init is None:
-        shared = {key: options.get(key) for key in ("names", "lower", "upper", "fixed", "tied")}
-        theta_init = _starts(likelihood.value, theta, prior=prior, **shared)
+        theta_init = _starts(likelihood.value, theta, prior=prior, **options)
     elif as_numbers("theta_init", theta_init).shape[-1:] != theta.shape:
         raise InputError(f"theta_init must hold {len(theta)} parameters, not {theta_init!r:.80}")
     return svgd(likelihood, theta_init, prior=prior, **options)
@@ -72,5 +70,4 @@ def match_moments(
     options: dict[str, Any] = {"lower": 0, "fixed": fixed, "tied": tied, "prior": RATE_PRIOR}
     likelihood = Likelihood(lambda points: (value(points), central_differences(value, points)), value=value)
     count = len(make_target(likelihood, theta, **options)[0].space.free)
-    target, starts = make_target(likelihood, _starts(value, theta, **options), **options)
-    return target.space.points(find_modes(target, starts)[0].position)
+    return find_peaks(likelihood, _starts(value, theta, **options), **options)[0]

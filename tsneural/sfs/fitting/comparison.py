@@ -1,4 +1,10 @@
-"""The likelihood-ratio test of nested models, adjusted for linkage."""
+"""The likelihood-ratio test of nested models, adjusted for linkage.
+
+    statistic = 2 (ln L_full - ln L_simple) / mean eigenvalue of (H^-1)_tt^-1 (H^-1 J H^-1)_tt
+
+H and J are as in ``inference.godambe``, and t marks the tested parameters. See Rotnitzky and Jewell
+(1990), Biometrika 77:485, and for tests at a bound Self and Liang (1987), JASA 82:605.
+"""
 
 import dataclasses
 import math
@@ -34,9 +40,19 @@ class RatioTest:
 def likelihood_ratio_test(full: Fit, simple: Fit, *, nested: Mapping[str, float] | None = None) -> RatioTest:
     """Test whether ``full`` fits the same data better than ``simple``, a special case of it.
 
-    ``simple`` is a fit of the same model with more parameters fixed, or of another model whose
-    parameters have the same names. ``nested`` gives the values that turn the full model into the
-    simple one, for parameters that the simple one lacks; by default they are 0.
+    Args:
+        full: the fit with more free parameters.
+        simple: a fit of the same model with more parameters fixed, or of another model whose shared
+            parameters have the same names.
+        nested: the values, in the graph's units, that turn the full model into the simple one, for
+            parameters that the simple one lacks; by default 0.
+
+    Returns:
+        A ``RatioTest``, with ``statistic``, ``degrees_of_freedom`` and ``p_value``.
+
+    Example:
+        >>> isolation = tsneural.fit(model, data, uL=0.5, fixed={"m": 0})
+        >>> tsneural.likelihood_ratio_test(fit, isolation).p_value
     """
     objective = full.objective
     same_data = full.data.values.shape == simple.data.values.shape and np.array_equal(

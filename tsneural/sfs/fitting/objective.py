@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
     values: np.ndarray
     log_likelihood: float
     expected: np.ndarray
-    slopes: np.ndarray
+    jacobian: np.ndarray
     uL: float
 
 
@@ -102,7 +102,7 @@ class Objective:
     def evaluate(
         self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None
     ) -> Evaluation:
-        """Solve at ``values``, with slopes along the rows of ``directions``. Invalid values raise."""
+        """Solve at ``values``, with derivatives along the rows of ``directions``. Invalid values raise."""
         count = len(self.model.names)
         directions = np.empty((0, len(values))) if directions is None else directions
         rows = self.solver.solve(
@@ -114,15 +114,15 @@ class Objective:
         """Score a flat spectrum per unit of uL (row 0) and its derivatives along ``directions``."""
         has_misid = len(values) > len(self.model.names)
         visible = self.likelihood.visible(rows, values[-1] if has_misid else 0.0)
-        expected, slopes = visible[0], visible[1:]
-        if has_misid and len(slopes):
-            slopes += np.outer(directions[:, -1], self.likelihood.flipped(rows[0]))
+        expected, jacobian = visible[0], visible[1:]
+        if has_misid and len(jacobian):
+            jacobian += np.outer(directions[:, -1], self.likelihood.flipped(rows[0]))
         uL = self.uL
-        drift = 0.0 if uL else slopes.sum(axis=1, keepdims=True) / expected.sum()
+        drift = 0.0 if uL else jacobian.sum(axis=1, keepdims=True) / expected.sum()
         uL = uL or self.likelihood.total / expected.sum()
-        slopes = slopes / expected - drift
+        jacobian = jacobian / expected - drift
         expected = uL * expected
-        return Evaluation(values, float(self.likelihood(expected)), expected, slopes, uL)
+        return Evaluation(values, float(self.likelihood(expected)), expected, jacobian, uL)
 
     def attempt(
         self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None
@@ -136,11 +136,11 @@ class Objective:
             return None
 
     def in_logs(self, values: np.ndarray, anchor: np.ndarray | None = None) -> Evaluation:
-        """Evaluate with slopes in the logarithms of the free parameters."""
+        """Evaluate with derivatives in the logarithms of the free parameters."""
         return self.evaluate(values, np.diag(values)[self.free], anchor)
 
     def gradient(self, point: Evaluation) -> np.ndarray:
-        return point.slopes @ (self.likelihood.counts - point.expected)
+        return point.jacobian @ (self.likelihood.counts - point.expected)
 
     def moved(self, values: np.ndarray, log_step: np.ndarray) -> np.ndarray:
         """Return the values after a step in the logarithms of the free ones, clipped to their bounds."""

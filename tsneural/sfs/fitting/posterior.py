@@ -114,9 +114,7 @@ class _OnNetwork:
         expected = np.exp(
             self._surrogate.log_spectra(self._surrogate.outputs(self._surrogate.offsets(points)))
         )
-        if self._objective.uL is None:
-            expected *= self._objective.likelihood.total / expected.sum(axis=1, keepdims=True)
-        return expected
+        return expected if self._objective.uL else self._objective.likelihood.scaled(expected)
 
     def _covers(self, points: np.ndarray) -> np.ndarray:
         return self._surrogate.box.contains(points) & ~self._objective.limits.broken(points).any(axis=1)

@@ -42,15 +42,34 @@ def fit(
 ) -> Fit:
     """Fit a model to a spectrum by maximum composite likelihood.
 
-    ``data`` is a ``Spectrum``, a spectrum file, a tree sequence, the result of ``build_sfs``, or a VCF
-    with ``demes_of_samples``; ``projection`` counts genomes. With ``uL``, the mutation rate per generation
-    times the length (here or in the options), the likelihood is Poisson; without it, multinomial.
-    ``fixed`` holds parameters at given values. Standard errors allow for linkage if the data have
-    blocks, or with ``bootstraps``, a folder or list of spectra.
+    Args:
+        model: a ``Model``. Its own values are the first start, and the others are random.
+        data: a ``Spectrum``, a spectrum file, a tree sequence, a VCF, or the result of ``build_sfs``.
+        uL: mutation rate per base and generation, times the length in bases. With it, here or in the
+            options, the likelihood is Poisson; without it, multinomial.
+        fixed: values at which to hold parameters, by name and in the graph's units.
+        fit_ancestral_misid: also fit ``p_misid``, the share of sites whose ancestral state is wrong.
+        misid_guess: the first guess of that share.
+        bootstraps: a folder or list of resampled spectra. Standard errors allow for linkage with these, or
+            if the data have blocks.
+        demes_of_samples: a file or a dict that gives each individual's deme, for a VCF or a tree sequence.
+        pop_ids: the demes to use, in order; or names for the axes of a spectrum that has none.
+        projection: genomes to project each deme down to.
+        num_starts: by default 8, and up to 24 until two agree on the best optimum.
+        screen: "solver" or "neural", to take each random start as the best of many by that engine.
+        max_iterations: of each start.
+        random_seed: by default one is drawn, and recorded in the result.
+        progress: show a progress bar.
+        num_threads: local threads; by default all cores. The result is the same.
+        executor: any ``concurrent.futures.Executor``, in place of the local threads.
+        checkpoint: a folder that keeps finished starts, so that an interrupted fit resumes.
 
-    The first start is the model's own values, and the others are random. With ``screen``, "solver" or
-    "neural", each is the best of many candidates as that engine judges them. Finished starts are kept
-    in the ``checkpoint`` folder, so that an interrupted fit resumes.
+    Returns:
+        A ``Fit``. Its ``summary()`` says what is amiss with it.
+
+    Example:
+        >>> model = tsneural.Model("model.yaml", "options.yaml")
+        >>> fit = tsneural.fit(model, "two_demes.fs", uL=0.5, random_seed=1)
     """
     if not isinstance(model, Model):
         raise InputError("fit takes a tsneural.Model first: Model(graph, options)")

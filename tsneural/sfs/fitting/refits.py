@@ -46,8 +46,8 @@ def _tilts(objective: Objective, values: np.ndarray, resamples: Resamples) -> np
     point = objective.in_logs(values)
     strengths, directions = np.linalg.eigh(fisher_information(point))
     seen = strengths > FLAT
-    point = point._replace(slopes=(directions[:, seen] / np.sqrt(strengths[seen])).T @ point.slopes)
-    return matrix_power(resamples.unseen_by_resampling(objective, point), 0.5) @ point.slopes
+    point = point._replace(jacobian=(directions[:, seen] / np.sqrt(strengths[seen])).T @ point.jacobian)
+    return matrix_power(resamples.unseen_by_resampling(objective, point), 0.5) @ point.jacobian
 
 
 def refit(

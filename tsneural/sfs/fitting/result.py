@@ -29,8 +29,20 @@ MAX_REPLICATES = 100_000
 class Fit:
     """The optimum of a model on a spectrum, how well it is known, and what is amiss with it.
 
-    ``values`` and ``standard_errors`` are dicts by parameter name, in the graph's units. An error is 0
-    for a fixed parameter, NaN for one held by a bound, and infinite for one that has no effect.
+    Attributes:
+        values: the estimates by parameter name, in the graph's units.
+        standard_errors: likewise. An error is 0 for a fixed parameter, NaN for one held by a bound, and
+            infinite for one that has no effect.
+        log_likelihood: as moments' ``ll`` or, without ``uL``, its ``ll_multinom``.
+        converged: whether no step could gain 1e-5 in log-likelihood.
+        aic: the composite AIC, whose penalty grows with the effect of linkage.
+        theta: 4 N uL, for the root's size N.
+        fixed, at_bounds, unidentifiable: lists of parameter names.
+        notes: everything amiss, in words.
+
+    Example:
+        >>> fit = tsneural.fit(model, "two_demes.fs", uL=0.5)
+        >>> fit.values["T_split"], fit.standard_errors["T_split"]
     """
 
     def __init__(
@@ -75,6 +87,7 @@ class Fit:
 
     @functools.cached_property
     def graph(self) -> demes.Graph:
+        """The ``demes.Graph`` at the fitted values."""
         return self.model.graph(self._model_values)
 
     @property
@@ -94,8 +107,16 @@ class Fit:
     def posterior(self, *, engine: str | None = None, **options: Any) -> Posterior:
         """Draw from the posterior, adjusted for linkage if the standard errors are.
 
-        ``engine`` is "solver", "neural" for a network trained round the optimum and checked by the
-        solver, or None for whichever is faster. Other options are those of ``tsneural.svgd``.
+        Args:
+            engine: "solver", "neural" for a network trained round the optimum and checked by the solver, or
+                None for whichever is faster.
+            options: those of ``tsneural.svgd``, and ``num_threads`` and ``executor``.
+
+        Returns:
+            A ``Posterior``, in the units of ``values``.
+
+        Example:
+            >>> print(fit.posterior(random_seed=1).summary())
         """
         from tsneural.sfs.fitting.posterior import spectrum_posterior
 
@@ -111,7 +132,21 @@ class Fit:
         executor: Executor | None = None,
         checkpoint: PathLike | None = None,
     ) -> dict[str, np.ndarray]:
-        """Fit the bootstraps, or resamplings of the blocks (200), and return each parameter's estimates."""
+        """Fit the bootstraps, or resamplings of the blocks, starting from this optimum.
+
+        Args:
+            num_replicates: by default all bootstraps, or 200 resamplings.
+            progress: show a progress bar.
+            num_threads: local threads; by default all cores. The result is the same.
+            executor: any ``concurrent.futures.Executor``, in place of the local threads.
+            checkpoint: a folder that keeps finished replicates.
+
+        Returns:
+            An array of estimates for each parameter, by name and in the units of ``values``.
+
+        Example:
+            >>> np.quantile(fit.bootstrap(100)["T_split"], [0.025, 0.975])
+        """
         if self.resamples is None:
             raise InputError(
                 "these data have no blocks to resample; fit a VCF or a tree sequence, or give bootstraps"
@@ -135,11 +170,25 @@ class Fit:
         return dict(zip(self.values, estimates.T, strict=True))
 
     def to_yaml(self) -> str:
-        """Return the fitted model, laid out as the user wrote it."""
+        """Return the fitted model, laid out as the user wrote it.
+
+        Returns:
+            The text of ``best.yaml``, to which the same options apply.
+
+        Example:
+            >>> Path("best.yaml").write_text(fit.to_yaml())
+        """
         return self.model.to_yaml(self._model_values)
 
     def to_json(self) -> str:
-        """Return the result as JSON, with null for errors that are not finite."""
+        """Return the result as JSON, with null for numbers that are not finite.
+
+        Returns:
+            The text of ``fit.json``.
+
+        Example:
+            >>> json.loads(fit.to_json())["values"]
+        """
         fields = (
             "log_likelihood converged values standard_errors error_method likelihood uL theta aic "
             "numerical_error fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
@@ -160,7 +209,14 @@ class Fit:
         return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
     def summary(self) -> str:
-        """Return a table of the parameters, then the verdict."""
+        """Return a table of the parameters, then the verdict and the notes.
+
+        Returns:
+            The text that ``tsneural fit`` prints.
+
+        Example:
+            >>> print(fit.summary())
+        """
         width = max(len("parameter"), *map(len, self.values))
         lines = [f"{'parameter':<{width}}  {'value':>12}  {'std. error':>10}"]
         labels = {"fixed": self.fixed, "on a bound": self.at_bounds, "not identified": self.unidentifiable}

@@ -1,4 +1,11 @@
-"""Fisher scoring in the logarithms of the parameters, damped, within linear limits."""
+"""Fisher scoring in the logarithms of the parameters, damped, within linear limits.
+
+    step = argmax over s of  g.s - s.(F + damping I).s / 2,  subject to A s >= b
+
+With D the Jacobian of ln(model), the gradient is g = D (data - model), and Fisher's information is
+F = D diag(model) D'. The damping follows Marquardt (1963), SIAM Journal on Applied Mathematics 11:431;
+the limits, Lawson and Hanson (1974), Solving Least Squares Problems, chapter 23.
+"""
 
 from typing import NamedTuple
 
@@ -62,7 +69,7 @@ def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_ite
     damping, best, stalls = None, point, 0
     for _ in range(max_iterations):
         # Counts far above the model's curve the likelihood more than Fisher's weights know.
-        information = point.slopes * ((point.expected + objective.likelihood.counts) / 2) @ point.slopes.T
+        information = point.jacobian * ((point.expected + objective.likelihood.counts) / 2) @ point.jacobian.T
         least = max(MIN_DAMPING, 1e-13 * information.trace())
         if damping is None:
             damping = 1e-3 * np.abs(objective.gradient(point)).max()
@@ -110,7 +117,7 @@ def _improve(
             if best.log_likelihood - point.log_likelihood > 0.75 * promised:
                 return best, damping / 5
             # Spectra cost far less than Jacobians, so follow a curved valley with the old Jacobian.
-            pull = point.slopes @ (objective.likelihood.counts - trial.expected)
+            pull = point.jacobian @ (objective.likelihood.counts - trial.expected)
             step = constrained_step(curvature, pull + information @ step, *limits)
         gained = best.log_likelihood - point.log_likelihood
         if gained > 0.1 * promised:
@@ -127,7 +134,7 @@ def pushing(gradient: np.ndarray, information: np.ndarray) -> np.ndarray:
 def _leap(
     objective: Objective, point: Evaluation, information: np.ndarray, tolerance: float
 ) -> Evaluation | None:
-    """Near zero or infinity a parameter has no slope in logs, so step in itself or in its reciprocal."""
+    """Near zero or infinity a parameter has no gradient in logs, so step in itself or in its reciprocal."""
     gradient = objective.gradient(point)
     for i in np.flatnonzero(pushing(gradient, information)):
         step = np.zeros_like(gradient)

@@ -10,6 +10,7 @@ from tsneural.parallel import Checkpoint, map_tasks
 from tsneural.sfs.fitting.objective import Evaluation, Objective
 from tsneural.sfs.fitting.scoring import climb
 from tsneural.sfs.fitting.starts import draw_start
+from tsneural.sfs.fitting.uncertainty import TOUCHING
 
 STARTS_PER_ROUND = 8
 MAX_ROUNDS = 3
@@ -88,6 +89,7 @@ def polish(objective: Objective, values: np.ndarray, max_iterations: int) -> Opt
         values, _, converged = climb(
             objective, values, tolerance=POLISH_TOLERANCE, max_iterations=max_iterations
         )
+        values = _onto_bounds(objective, values)
         finer = objective.refined()
         coarse, fine = objective.evaluate(values), finer.evaluate(values)
         resolved = fine.expected @ np.log(coarse.expected / fine.expected) ** 2 / 2 < HARMLESS_ERROR
@@ -95,3 +97,15 @@ def polish(objective: Objective, values: np.ndarray, max_iterations: int) -> Opt
             error = abs(fine.log_likelihood - coarse.log_likelihood)
             return Optimum(objective, fine, error, converged, bool(resolved))
         objective = finer
+
+
+def _onto_bounds(objective: Objective, values: np.ndarray) -> np.ndarray:
+    """Steps in logarithms end a rounding error or so short of a bound; return the bound itself."""
+    for i in objective.free:
+        for bound in (objective.lower[i], objective.upper[i]):
+            if 0 < abs(bound - values[i]) < TOUCHING * values[i]:
+                moved = np.where(np.arange(len(values)) == i, bound, values)
+                least = objective.evaluate(values).log_likelihood - START_TOLERANCE
+                if (trial := objective.attempt(moved, anchor=values)) and trial.log_likelihood > least:
+                    values = moved
+    return values

@@ -38,9 +38,9 @@ def perturbed(
     values = values.copy()
     offset, matrix = objective.limits.offset, objective.limits.matrix
     for i in rng.permutation(objective.free):
-        margins, slopes = offset + matrix @ values, matrix[:, i]
-        low = values[i] - np.min(margins[slopes > 0] / slopes[slopes > 0], initial=np.inf)
-        high = values[i] - np.max(margins[slopes < 0] / slopes[slopes < 0], initial=-np.inf)
+        margins, weights = offset + matrix @ values, matrix[:, i]
+        low = values[i] - np.min(margins[weights > 0] / weights[weights > 0], initial=np.inf)
+        high = values[i] - np.max(margins[weights < 0] / weights[weights < 0], initial=-np.inf)
         low, high = max(low, values[i] * math.exp(-spread)), min(high, values[i] * math.exp(spread))
         values[i] = low * (high / low) ** rng.uniform(0.001, 0.999)
     return values

@@ -1,4 +1,8 @@
-"""Standard errors at an optimum, and the parameters for which there are none."""
+"""Standard errors at an optimum, and the parameters for which there are none.
+
+The covariance of the parameters' logarithms is H^-1 for unlinked sites, and otherwise H^-1 J H^-1; see
+``inference.godambe``. H is the observed information, within the directions that no limit holds.
+"""
 
 import dataclasses
 import math
@@ -34,7 +38,7 @@ class Uncertainty:
 
 
 def fisher_information(point: Evaluation) -> np.ndarray:
-    return point.slopes * point.expected @ point.slopes.T
+    return point.jacobian * point.expected @ point.jacobian.T
 
 
 def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None) -> Uncertainty:
@@ -47,7 +51,7 @@ def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None
     is_flat = strengths < max(FLAT, 1e-12 * fisher.trace())
     flat, seen = movable @ directions[:, is_flat], movable @ directions[:, ~is_flat]
 
-    along_seen = point._replace(slopes=seen.T @ point.slopes)
+    along_seen = point._replace(jacobian=seen.T @ point.jacobian)
     misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(values)[objective.free])
     sensitivity = fisher - seen @ misfit @ seen.T
     # On a ridge the observed curvature can vanish or turn over; the expected one cannot.
@@ -85,13 +89,13 @@ def _limits_touched(
 
 
 def misfit_curvature(objective: Objective, point: Evaluation, directions: np.ndarray) -> np.ndarray:
-    """Return Fisher's information less the observed one, along the directions of the point's slopes."""
+    """Return Fisher's information less the observed one, along the directions of the point's jacobian."""
     residuals = objective.likelihood.counts - point.expected
-    here = point.slopes @ residuals
+    here = point.jacobian @ residuals
     rows = np.zeros((len(directions), len(directions)))
     for i, direction in enumerate(directions):  # symmetry gives the other half
         nearby = objective.evaluate(
             point.values + DIFFERENCE_STEP * direction, directions[: i + 1], point.values
         )
-        rows[i, : i + 1] = (nearby.slopes @ residuals - here[: i + 1]) / DIFFERENCE_STEP
+        rows[i, : i + 1] = (nearby.jacobian @ residuals - here[: i + 1]) / DIFFERENCE_STEP
     return rows + np.tril(rows, -1).T
