@@ -33,6 +33,7 @@ MIN_KEPT = 0.05  # of the draws, after the adjustment for linkage
 RIVAL_MASS = 0.05  # of the main peak's
 
 Bound = float | Sequence[float] | np.ndarray | None
+type OptionalModel = Model | None  # lazy, so that inspect.signature works without loading demes
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def svgd(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: Model | None = None,
+    model: OptionalModel = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
@@ -169,7 +170,7 @@ def make_target(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: Model | None = None,
+    model: OptionalModel = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
