@@ -62,21 +62,16 @@ def accuracy():
         ours.append(error(Solver(graph, samples).spectrum(), refined))
         if i < 50:
             theirs.append(error(moments.Demes.SFS(graph, samples=samples, u=1.0), refined))
-    ours, theirs = (f"{np.median(errors):.0e}, {np.max(errors):.0e}" for errors in (ours, theirs))
-    return Row(
-        "error on 500 random 20 x 20 models (moments: 50): median, worst", ours, theirs, "", "1e-05, 5e-03"
-    )
+    for name, summary, target in (("median", np.median, "1e-05"), ("worst", np.max, "5e-03")):
+        work = f"{name} error on 500 random 20 x 20 models (moments: 50)"
+        yield Row(work, f"{summary(ours):.0e}", f"{summary(theirs):.0e}", "", target)
 
 
 def rows():
     yield from speeds()
-    yield accuracy()
+    yield from accuracy()
     wall, peak = process_cost(sys.executable, "-c", FIVE_DEMES)
     count = len(models.all_free(models.ladder(5)).names)
-    yield Row(
-        f"five demes of 10, Jacobian in {count} parameters, as a process",
-        f"{peak / 1e9:.2f} GB, {duration(wall)}",
-        "",
-        "",
-        "2 GB",
-    )
+    work = f"five demes of 10, Jacobian in {count} parameters, as a process"
+    yield Row(f"{work}: time", duration(wall))
+    yield Row(f"{work}: memory", f"{peak / 1e9:.2f} GB", target="2 GB")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import demes
+import msprime
 import numpy as np
 
 import tsneural
@@ -42,3 +43,24 @@ def error(spectrum, truth):
 def poisson_sample(spectrum, seed):
     counts = np.random.default_rng(seed).poisson(spectrum.filled(0))
     return type(spectrum)(counts, pop_ids=spectrum.pop_ids)
+
+
+def assert_matches_msprime(graph, samples, *, replicates, seed=1):
+    """Compare with mean branch lengths. ``samples`` lists (deme, genomes, time or None)."""
+    sets = [
+        msprime.SampleSet(n, deme, (time or graph[deme].end_time) / graph.generation_time, ploidy=1)
+        for deme, n, time in samples
+    ]
+    edges = np.cumsum([n for _, n, _ in samples])
+    nodes = np.split(np.arange(edges[-1]), edges[:-1])
+    trees = msprime.sim_ancestry(
+        sets, demography=msprime.Demography.from_demes(graph), num_replicates=replicates, random_seed=seed
+    )
+    lengths = np.array(
+        [ts.allele_frequency_spectrum(nodes, mode="branch", polarised=True).ravel() for ts in trees]
+    )[:, 1:-1]
+    names = {deme if time is None else f"{deme}_sampled_{time}_0": n for deme, n, time in samples}
+    gaps = tsneural.expected_sfs(graph, names, uL=1).compressed() - lengths.mean(axis=0)
+    # A branch that hardly any replicate has is poorly sampled, and so is its spread.
+    unseen = np.where((lengths > 0).sum(axis=0) < 30, 3 * lengths.max() / replicates, 0)
+    assert (abs(gaps) < 4.5 * lengths.std(axis=0) / np.sqrt(replicates) + unseen).all()

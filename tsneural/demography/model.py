@@ -39,8 +39,20 @@ class Inequalities(NamedTuple):
 class Model:
     """A demes graph, and the parameters that an options file in moments' format frees in it.
 
-    ``graph`` is a path or a ``demes.Graph``; ``options`` a path or a dict. ``names``, ``values`` (the
-    graph's own), ``lower`` and ``upper`` are in the options' order and the graph's units.
+    Args:
+        graph: a ``demes.Graph`` or the path of a demes file. Its numbers are the first guesses.
+        options: the path of an options file, or a dict of the same form.
+
+    Attributes:
+        names: the parameters' names, in the options' order.
+        values: the graph's own value of each parameter, in the graph's units.
+        lower: the lower bound of each parameter, in the same units.
+        upper: the upper bound of each parameter.
+        constraints: pairs of names, of which the first must be the greater.
+        uL: the options' mutation rate per generation times length, or None.
+
+    Example:
+        >>> model = tsneural.Model("model.yaml", "options.yaml")
     """
 
     def __init__(self, graph: GraphLike, options: PathLike | Mapping[str, Any]) -> None:
@@ -72,11 +84,29 @@ class Model:
         return f"Model({', '.join(f'{n}={v:g}' for n, v in zip(self.names, self.values, strict=True))})"
 
     def identity(self) -> str:
-        """Return text that is the same for models with the same graph and options."""
+        """Return a key for checkpoints.
+
+        Returns:
+            Text that is the same for models with the same graph and options.
+
+        Example:
+            >>> model.identity() == tsneural.Model("model.yaml", "options.yaml").identity()
+        """
         return repr((self._document, self._parameters, self.constraints))
 
     def as_vector(self, values: Values | None = None) -> np.ndarray:
-        """Return values as an array in the order of ``names``. A dict may leave some at the graph's own."""
+        """Return parameter values as an array.
+
+        Args:
+            values: parameter values in the graph's units, in the order of ``names`` or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            A finite value for each parameter, in the order of ``names``.
+
+        Example:
+            >>> values = model.as_vector({"T_split": 2500})
+        """
         if values is None:
             return self.values
         if isinstance(values, Mapping):
@@ -94,24 +124,67 @@ class Model:
         return vector
 
     def check(self, values: Values | None) -> np.ndarray:
-        """Return values as an array, refusing those that give no valid graph. Bounds do not count."""
+        """Return values as an array, refusing those that give no valid graph. Bounds do not count.
+
+        Args:
+            values: parameter values in the graph's units, in the order of ``names`` or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            The array of ``as_vector``.
+
+        Example:
+            >>> values = model.check({"T_split": 2500})
+        """
         vector = self.as_vector(values)
         if reason := self.validity.first_broken(vector):
             raise InputError(f"these values give no valid graph: {reason}")
         return vector
 
     def allows(self, values: np.ndarray) -> Any:
-        """Return whether values, along the last axis, keep to the bounds, constraints and demes' rules."""
+        """Return whether values keep to the bounds, the constraints and demes' rules.
+
+        Args:
+            values: an array with the parameters along its last axis, in the graph's units.
+
+        Returns:
+            A flag for each set of values.
+
+        Example:
+            >>> model.allows(np.array([model.values, 2 * model.values]))
+        """
         return ~self.limits.broken(values).any(axis=-1)
 
     def graph(self, values: Values | None = None) -> demes.Graph:
-        """Return the graph at these values."""
+        """Return the graph at these values.
+
+        Args:
+            values: parameter values in the graph's units, in the order of ``names`` or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            A ``demes.Graph`` in the time units of the original.
+
+        Example:
+            >>> graph = model.graph({"T_split": 2500})
+        """
         return documents.resolve(
             self._document_with(self._numbers(values)), "these values give no valid graph"
         )
 
     def to_yaml(self, values: Values | None = None) -> str:
-        """Return the model's YAML at these values, laid out as written so that the options still apply."""
+        """Return the model's YAML at these values.
+
+        Args:
+            values: parameter values in the graph's units, in the order of ``names`` or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            The text of a demes file, laid out as written so that the options still apply.
+
+        Example:
+            >>> text = model.to_yaml({"T_split": 2500})
+        """
         numbers = self._numbers(values)
         return documents.rewrite(self._text, numbers, self._document_with(numbers))
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tsneural.demography.history import Epoch
+from tsneural.demography.sizes import size_between
 
 
 class Flow(NamedTuple):
@@ -65,7 +66,7 @@ def size_at(epoch: Epoch, time: Any, numbers: Any) -> Any:
     if epoch.constant:
         return start
     elapsed = (numbers[epoch.start_time] - time) / (numbers[epoch.start_time] - numbers[epoch.end_time])
-    return start + elapsed * (end - start) if epoch.linear else start * (end / start) ** elapsed
+    return size_between(start, end, elapsed, epoch.linear)
 
 
 def ancestral_demes(demes: Iterable[int], flows: Sequence[Flow]) -> set[int]:

@@ -31,10 +31,17 @@ _ANCIENT_NAME = re.compile(r"(.+)_sampled_(\d+)(?:_(\d+))?")  # moments' spellin
 class Timeline:
     """A graph or ``Model`` with samples: its vector of numbers, and its slices at any parameter values.
 
-    ``samples`` counts the genomes of each axis, named after its deme or, as moments names ancient
-    samples, like ``A_sampled_100_0``. ``sample_times`` are in the graph's units, by axis name; a deme
-    is otherwise sampled at its end. The numbers are ``offset + matrix @ values``. Slices hold only
-    demes that can be ancestral to the samples, numbered as in ``deme_names``.
+    The numbers are every time, size, rate and proportion, in generations: ``offset + matrix @ values``.
+    Slices hold only demes that can be ancestral to the samples, numbered as in ``deme_names``.
+
+    Args:
+        model: a ``Model``, a ``demes.Graph`` or the path of a demes file.
+        samples: genomes on each axis, named after its deme or, as moments names ancient samples, like
+            ``A_sampled_100_0``.
+        sample_times: ages in the graph's time units, by axis name. A deme is otherwise sampled at its end.
+
+    Example:
+        >>> timeline = Timeline("model.yaml", {"A": 20, "B": 20})
     """
 
     def __init__(
@@ -75,24 +82,64 @@ class Timeline:
         self.slices(self.numbers())  # refuses at once a model that cannot work
 
     def numbers(self, values: Values | None = None) -> np.ndarray:
-        """Return the numbers at these parameter values, refusing values that give no valid graph."""
+        """Return the numbers at these parameter values, refusing values that give no valid graph.
+
+        Args:
+            values: parameter values in the graph's units, as ``Model.as_vector`` takes them.
+
+        Returns:
+            The vector that the slices index, with times in generations.
+
+        Example:
+            >>> numbers = timeline.numbers()
+        """
         if self.model is None:
             return self.offset
         return self.offset + self.matrix @ self.model.check(values)
 
     def order(self, numbers: np.ndarray) -> bytes:
-        """Return a key that is the same for all numbers that share their slices."""
+        """Return the order of the events.
+
+        Args:
+            numbers: the result of ``numbers``.
+
+        Returns:
+            A key that is the same for all numbers that share their slices.
+
+        Example:
+            >>> key = timeline.order(timeline.numbers())
+        """
         if self._order_is_fixed:
             return b""
         times = numbers[self._times]
         return np.sort(times).searchsorted(times).tobytes()
 
     def has_ties(self, numbers: np.ndarray) -> bool:
-        """Return whether a free time equals another by chance, so that slices hide its derivative."""
+        """Return whether a free time equals another by chance.
+
+        Args:
+            numbers: the result of ``numbers``.
+
+        Returns:
+            True if so; the slices then hide that time's derivative.
+
+        Example:
+            >>> timeline.has_ties(timeline.numbers())
+        """
         return len(np.unique(numbers[self._times])) < len(self._times)
 
     def slices(self, numbers: np.ndarray) -> tuple[Slice, ...]:
-        """Return the slices from the roots to the latest sample."""
+        """Return the spans of time in which nothing changes but sizes.
+
+        Args:
+            numbers: the result of ``numbers``.
+
+        Returns:
+            The slices from the roots to the latest sample.
+
+        Example:
+            >>> roots, *later = timeline.slices(timeline.numbers())
+        """
         key = self.order(numbers)
         cut = self._cuts.get(key)
         if cut is None:
@@ -102,7 +149,17 @@ class Timeline:
         return cut
 
     def root_size(self, numbers: np.ndarray) -> float:
-        """Return the size that theta refers to: that of the first root ancestral to the samples."""
+        """Return the size that theta refers to.
+
+        Args:
+            numbers: the result of ``numbers``.
+
+        Returns:
+            The first size, in diploid individuals, of the first root that is ancestral to the samples.
+
+        Example:
+            >>> size = timeline.root_size(timeline.numbers())
+        """
         return float(numbers[self.slices(numbers)[0].epochs[0].start_size])
 
     def _locate(self, name: str, time: float | None) -> tuple[int, float | None]:

@@ -17,11 +17,21 @@ def expected_sfs(
     sample_times: Mapping[str, float] | None = None,
     engine: str = "solver",
 ) -> Any:
-    """Return the expected spectrum as an unfolded ``moments.Spectrum``, its axes ordered as ``samples``.
+    """Return the expected site frequency spectrum of a demes graph.
 
-    ``samples`` counts genomes. The scale is ``theta``, which is 4 ``uL`` times the first root's size and
-    1 by default, or ``uL``, the mutation rate per generation times the length. ``sample_times`` are in
-    the graph's units. ``engine`` is "solver" or "neural".
+    Args:
+        graph: a ``demes.Graph``, the path of a demes file, or a ``Model`` at its own values.
+        samples: genomes to draw from each deme, by name, in the order of the axes.
+        theta: 4 ``uL`` times the size of the first root. It is 1 unless this or ``uL`` is given.
+        uL: mutation rate per base and generation, times the length in bases.
+        sample_times: the age of any ancient samples, by name, in the graph's time units.
+        engine: "solver", or "neural" for the Balance Wheel network.
+
+    Returns:
+        An unfolded ``moments.Spectrum`` of expected numbers of sites, with its corners masked.
+
+    Example:
+        >>> spectrum = tsneural.expected_sfs("model.yaml", {"A": 20, "B": 20}, uL=0.5)
     """
     if theta is not None and uL is not None:
         raise InputError("give theta or uL, not both")

@@ -1,11 +1,10 @@
 import moments
-import msprime
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.sfs.models import error, example_model, graph_of, options
+from tests.sfs.models import assert_matches_msprime, error, example_model, graph_of, options
 from tsneural import InputError, Model, Solver, expected_sfs
 from tsneural.demography.random import Ranges, random_graph
 from tsneural.sfs.solver import program
@@ -94,26 +93,7 @@ def test_large_blocks_of_the_equilibrium_are_solved_as_small_ones(monkeypatch):
     ],
 )
 def test_spectra_match_msprime(text, samples):
-    graph = graph_of(text)
-    generations = graph.in_generations()
-    sets = [
-        msprime.SampleSet(
-            n, deme, generations[deme].end_time if time is None else time / graph.generation_time, ploidy=1
-        )
-        for deme, n, time in samples
-    ]
-    nodes = np.split(
-        np.arange(sum(s.num_samples for s in sets)), np.cumsum([s.num_samples for s in sets])[:-1]
-    )
-    replicates = msprime.sim_ancestry(
-        sets, demography=msprime.Demography.from_demes(graph), num_replicates=4000, random_seed=1
-    )
-    lengths = np.array(
-        [ts.allele_frequency_spectrum(nodes, mode="branch", polarised=True).ravel() for ts in replicates]
-    )[:, 1:-1]
-    names = {deme if time is None else f"{deme}_sampled_{time}_0": n for deme, n, time in samples}
-    gaps = expected_sfs(graph, names, uL=1).compressed() - lengths.mean(axis=0)
-    assert (abs(gaps) < 4 * lengths.std(axis=0) / np.sqrt(len(lengths)) + 0.2).all()
+    assert_matches_msprime(graph_of(text), samples, replicates=4000)
 
 
 def test_moments_converges_on_the_solver_as_its_samples_grow():

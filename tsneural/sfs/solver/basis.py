@@ -1,6 +1,7 @@
 """The eigenbasis of drift, in which the solver stores the moments of the allele-frequency density.
 
 With P_j the Legendre polynomial at 1 - 2x: q_0 = 1, q_1 = x, q_j = (P_{j-2} - P_j) / (2 (2j - 1)).
+They are the Gegenbauer eigenfunctions of Kimura (1955), doi:10.1073/pnas.41.3.144, times x (1 - x).
 The state is c[j_1, ..., j_d], the integral of q_{j_1}(x_1) ... q_{j_d}(x_d) against the density.
 Its Legendre moments along one axis are l_{-1} = l_0 = c_0 and l_j = l_{j-2} - 2 (2j - 1) c_j.
 """

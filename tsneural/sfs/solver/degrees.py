@@ -25,7 +25,7 @@ class Mix(NamedTuple):
     proportions: tuple[int, ...]
 
 
-class Stage(NamedTuple):
+class PlannedStep(NamedTuple):
     """A slice with its degrees, or a mix with the degrees that it must leave."""
 
     step: Slice | Mix
@@ -54,11 +54,11 @@ def _mixes(piece: Slice) -> list[Mix]:
 
 
 def plan_degrees(
-    slices: Sequence[Slice], sample_sizes: Sequence[int], *, spill: float, boost: float
-) -> list[Stage]:
-    """Return the stages in forward order.
+    slices: Sequence[Slice], sample_sizes: Sequence[int], *, moved_share: float, boost: float
+) -> list[PlannedStep]:
+    """Return the steps in forward order.
 
-    ``spill`` is the share of a deme's lineages that migration or a pulse is expected to move at most.
+    ``moved_share`` is the share of a deme's lineages that migration or a pulse is expected to move at most.
     ``boost`` multiplies the degrees of demes with migration, to check or to improve a solve.
     """
     ceiling = visible_degree(sum(sample_sizes))
@@ -66,12 +66,12 @@ def plan_degrees(
     migrating = [math.ceil(boost * max(k, min(k + MIGRATION_MARGIN, MARGIN_CEILING))) for k in sampled]
     degrees = {sample_label(axis): degree for axis, degree in enumerate(sampled)}
     wanted: Degrees = {}  # what a deme would need if it exchanged migrants, from its samples alone
-    stages = []
+    plan = []
     for piece in reversed(slices):
         for mix in reversed(_mixes(piece)):
-            stages.append(Stage(mix, dict(degrees)))
+            plan.append(PlannedStep(mix, dict(degrees)))
             if mix.proportions:
-                arriving = max(math.ceil(spill * degrees[mix.dest]), min(degrees[mix.dest], MIN_DEGREE))
+                arriving = max(math.ceil(moved_share * degrees[mix.dest]), min(degrees[mix.dest], MIN_DEGREE))
             else:
                 arriving = degrees.pop(mix.dest)
             degrees[mix.source] = min(degrees.get(mix.source, 0) + arriving, ceiling)
@@ -85,7 +85,9 @@ def plan_degrees(
         for deme, degree in held.items():
             sources = [flow.source for flow in piece.flows if flow.dest == deme]
             for reached in ancestral_demes(sources, piece.flows):
-                needed = max(math.ceil(spill * degree), wanted.get(reached, 0), math.ceil(boost * MIN_DEGREE))
+                needed = max(
+                    math.ceil(moved_share * degree), wanted.get(reached, 0), math.ceil(boost * MIN_DEGREE)
+                )
                 degrees[reached] = min(max(degrees.get(reached, 0), needed), ceiling)
-        stages.append(Stage(piece, dict(degrees)))
-    return stages[::-1]
+        plan.append(PlannedStep(piece, dict(degrees)))
+    return plan[::-1]

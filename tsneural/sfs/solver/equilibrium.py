@@ -1,8 +1,8 @@
 """The steady state of several roots joined by migration.
 
-The equations of ``evolve`` tie a moment only to others of the same or a lower total degree, so they
-are solved one total degree at a time. Fixed alleles pile up for ever in one corner, at the rate of
-mutation; that part of the rate of change is left out.
+It solves dc/dt = 0 in the equations of ``evolve``. They tie a moment only to others of the same or a lower
+total degree, so they are solved one total degree at a time. Fixed alleles pile up for ever in one corner, at
+the rate of mutation; that part of the rate of change is left out.
 """
 
 from collections.abc import Callable

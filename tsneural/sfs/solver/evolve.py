@@ -6,14 +6,17 @@ migration from deme b, m their sum, and U_b the product with 1 - 2x along axis b
 
     dc_j/dt = -(j (j - 1) / 4N + j m) c_j + (m l_{j-2} - sum_b m_b U_b l_{j-1}) / 2 + mutation
 
-That is triangular in j, so an implicit Euler substep along one axis is a single sweep. A step runs
-1, 2, ..., 6 substeps from the same state and extrapolates to order 6. The six runs share four lanes.
+These are the moments, in the basis of ``basis``, of the diffusion equation of Gutenkunst et al. (2009),
+doi:10.1371/journal.pgen.1000695. They are triangular in j, so an implicit Euler substep along one axis is a
+single sweep. A step runs 1, 2, ..., 6 substeps from the same state and extrapolates to order 6 (Hairer and
+Wanner, Solving Ordinary Differential Equations II, section IV.9). The six runs share four SIMD lanes.
 """
 
 import math
 
 import numpy as np
 
+from tsneural.demography.sizes import log_size_partials, size_between
 from tsneural.jit import jit
 from tsneural.sfs.solver.basis import frequency_stencil
 from tsneural.sfs.solver.lanes import WIDTH, load, spread, store
@@ -39,6 +42,8 @@ _ENDS = (
 _WEIGHTS = np.array([math.prod(k / (k - i) for i in range(1, ORDER + 1) if i != k) for k in range(ORDER + 1)])
 
 _compile = jit(error_model="numpy")
+_size_between = jit(size_between, inline="always")
+_log_size_partials = jit(log_size_partials, inline="always")
 
 
 @_compile
@@ -65,17 +70,13 @@ def _drift_rates(
     span = max(numbers[0, older] - numbers[0, younger], 1e-300)
     share = (numbers[0, older] - (1 - elapsed) * numbers[0, start] - elapsed * numbers[0, end]) / span
     share = min(max(share, 0.0), 1.0)
-    if deme[LINEAR]:
-        size = (1 - share) * start_size + share * end_size
-        by_start, by_end, by_share = (1 - share) / size, share / size, (end_size - start_size) / size
-    else:
-        by_start, by_end, by_share = (
-            (1 - share) / start_size,
-            share / end_size,
-            math.log(end_size / start_size),
-        )
-        size = start_size * math.exp(share * by_share)
+    size = _size_between(start_size, end_size, share, deme[LINEAR])
     rates[0] = 0.25 / size
+    if len(rates) == 1:
+        return
+    by_start, by_end, by_share = _log_size_partials(
+        start_size, end_size, share, deme[LINEAR], size, math.log(end_size / start_size)
+    )
     for row in range(1, len(numbers)):
         now = (1 - elapsed) * numbers[row, start] + elapsed * numbers[row, end]
         shift = ((1 - share) * numbers[row, older] + share * numbers[row, younger] - now) / span

@@ -8,13 +8,13 @@ import numpy as np
 from tsneural.demography.slices import Slice
 from tsneural.errors import InputError
 from tsneural.sfs.solver import basis, interpreter
-from tsneural.sfs.solver.degrees import Degrees, Mix, Stage, plan_degrees, sample_label
+from tsneural.sfs.solver.degrees import Degrees, Mix, PlannedStep, plan_degrees, sample_label
 
 MAX_SAMPLE_SIZE = 20_000
 MAX_ENTRIES = 30_000_000  # of the spectrum, and of the moments held at any time
-# Larger models plan for less spill of lineages between demes, as long as that shrinks them.
+# Larger models plan for fewer lineages moving between demes, as long as that shrinks them.
 COMFORTABLE_ENTRIES = 250_000
-SPILLS = (1.0, 0.7, 0.5, 0.35, 0.25)
+MOVED_SHARES = (1.0, 0.7, 0.5, 0.35, 0.25)
 BOOST_PER_REFINEMENT = 1.25
 WORKING_BYTES = 1_000_000_000  # tangents go in groups that fit
 BYTES_PER_ENTRY = 64
@@ -26,23 +26,24 @@ def _entries(degrees: Degrees) -> int:
     return math.prod(degree + 1 for degree in degrees.values())
 
 
-def _peak_entries(stages: Sequence[Stage]) -> int:
-    return max(_entries(stage.degrees) for stage in stages)
+def _peak_entries(plan: Sequence[PlannedStep]) -> int:
+    return max(_entries(stage.degrees) for stage in plan)
 
 
-def _choose_stages(slices: Sequence[Slice], sample_sizes: Sequence[int], refinement: int) -> list[Stage]:
+def _choose_plan(slices: Sequence[Slice], sample_sizes: Sequence[int], refinement: int) -> list[PlannedStep]:
     if max(sample_sizes) > MAX_SAMPLE_SIZE or math.prod(n + 1 for n in sample_sizes) > MAX_ENTRIES:
         raise InputError(
             f"a spectrum of {' x '.join(map(str, sample_sizes))} genomes is too large: the limits are "
             f"{MAX_SAMPLE_SIZE:,} genomes a deme and {MAX_ENTRIES:,} entries; project to smaller samples"
         )
-    plans = [(SPILLS[0], plan_degrees(slices, sample_sizes, spill=SPILLS[0], boost=1))]
-    if _peak_entries(plans[0][1]) > COMFORTABLE_ENTRIES:
-        plans += [(spill, plan_degrees(slices, sample_sizes, spill=spill, boost=1)) for spill in SPILLS[1:]]
-    allowed = max(COMFORTABLE_ENTRIES, _peak_entries(plans[-1][1]))
-    spill, stages = next(plan for plan in plans if _peak_entries(plan[1]) <= allowed)
-    if _peak_entries(stages) > MAX_ENTRIES:
-        widest = max((stage.degrees for stage in stages), key=_entries)
+    plans: dict[float, list[PlannedStep]] = {}
+    for share in MOVED_SHARES:
+        plans[share] = plan_degrees(slices, sample_sizes, moved_share=share, boost=1)
+        if _peak_entries(plans[share]) <= COMFORTABLE_ENTRIES:
+            break
+    moved_share, plan = min(plans.items(), key=lambda item: _peak_entries(item[1]))
+    if _peak_entries(plan) > MAX_ENTRIES:
+        widest = max((step.degrees for step in plan), key=_entries)
         raise InputError(
             f"this model is too large for memory: {len(widest)} demes and samples at once need "
             f"{_entries(widest):,} moments, over the limit of {MAX_ENTRIES:,}; use smaller samples, or fewer "
@@ -50,10 +51,10 @@ def _choose_stages(slices: Sequence[Slice], sample_sizes: Sequence[int], refinem
         )
     for level in range(refinement, 0, -1):
         boost = BOOST_PER_REFINEMENT**level
-        finer = plan_degrees(slices, sample_sizes, spill=min(spill * boost, 1), boost=boost)
+        finer = plan_degrees(slices, sample_sizes, moved_share=min(moved_share * boost, 1), boost=boost)
         if _peak_entries(finer) <= MAX_ENTRIES:
             return finer
-    return stages
+    return plan
 
 
 class Program:
@@ -63,11 +64,11 @@ class Program:
     """
 
     def __init__(self, slices: Sequence[Slice], sample_sizes: Sequence[int], refinement: int = 0) -> None:
-        stages = _choose_stages(slices, sample_sizes, refinement)
+        plan = _choose_plan(slices, sample_sizes, refinement)
         self.shape = tuple(n + 1 for n in sample_sizes)
         self._step_factor = 2**refinement
         self._roots = slices[0] if len(slices[0].demes) > 1 else None
-        assembler = _Assembler(stages, sample_sizes)
+        assembler = _Assembler(plan, sample_sizes)
         self._code = np.array(assembler.code, dtype=np.int64)
         self._pool = np.concatenate(assembler.pool)
         self._first_shape = np.array(assembler.first_shape, dtype=np.int64)
@@ -109,23 +110,23 @@ class Program:
 
 
 class _Assembler:
-    """Walks the stages forward, giving each deme an axis and writing the instructions."""
+    """Walks the plan forward, giving each deme an axis and writing the instructions."""
 
-    def __init__(self, stages: Sequence[Stage], sample_sizes: Sequence[int]) -> None:
+    def __init__(self, plan: Sequence[PlannedStep], sample_sizes: Sequence[int]) -> None:
         self.code: list[int] = []
         self.pool: list[np.ndarray] = []
         self._offsets: dict[int, tuple[int, np.ndarray]] = {}  # holding an array keeps its id unique
         self._pool_size = 0
-        roots, degrees = stages[0]
+        roots, degrees = plan[0]
         assert isinstance(roots, Slice)
         self.axis_of = {deme: axis for axis, deme in enumerate(roots.demes)}
         self._lengths = [degrees[deme] + 1 for deme in roots.demes]
-        self._lengths += [1] * (max(len(stage.degrees) for stage in stages) - len(roots.demes))
+        self._lengths += [1] * (max(len(stage.degrees) for stage in plan) - len(roots.demes))
         self.first_shape = list(self._lengths)
         self.peak_entries = math.prod(self._lengths)
         if len(roots.demes) == 1:
             self._emit(interpreter.ROOT, 0, self._lengths[0], roots.epochs[0].start_size)
-        for step, degrees in stages[1:]:
+        for step, degrees in plan[1:]:
             if isinstance(step, Mix):
                 self._mix(step, degrees)
             else:

@@ -16,8 +16,17 @@ MAX_REFINEMENT = 6
 class Solver:
     """The expected spectrum of a graph or ``Model``, per unit of mutation rate times length.
 
-    ``samples`` counts genomes. Results are plain arrays, positive everywhere, whose two corners mean
-    nothing. Each level of ``refinement`` doubles the time steps and keeps a quarter more moments.
+    Results are plain arrays, positive everywhere, whose two corners mean nothing.
+
+    Args:
+        model: a ``Model``, a ``demes.Graph`` or the path of a demes file.
+        samples: genomes to draw from each deme, by name, in the order of the axes.
+        sample_times: the age of any ancient samples, by name, in the graph's time units.
+        refinement: 0 to 6. Each level doubles the time steps and keeps a quarter more moments.
+
+    Example:
+        >>> solver = tsneural.Solver(model, {"A": 20, "B": 20})
+        >>> counts = 0.5 * solver.spectrum({"T_split": 2500})  # at uL = 0.5
     """
 
     def __init__(
@@ -46,21 +55,56 @@ class Solver:
         return program
 
     def spectrum(self, values: Values | None = None) -> np.ndarray:
+        """Return the expected number of sites at each count, per unit of uL.
+
+        Args:
+            values: parameter values in the graph's units, in the order of the model's names or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            An array with an axis of length n + 1 for each sample of n genomes.
+
+        Example:
+            >>> counts = solver.spectrum({"T_split": 2500})
+        """
         numbers = self.timeline.numbers(values)
         return self._program(numbers).solve(numbers[None]).reshape(self.shape)
 
     def jacobian(self, values: Values | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the spectrum, and its exact derivatives with the parameters along the first axis."""
+        """Return the spectrum, and its exact derivatives in the parameters.
+
+        Args:
+            values: parameter values in the graph's units, in the order of the model's names or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            The array of ``spectrum``, and an array with one more axis, the first, for the parameters.
+
+        Example:
+            >>> counts, jacobian = solver.jacobian()
+        """
         rows = self.solve(values, np.eye(self.timeline.matrix.shape[1]))
         return rows[0].reshape(self.shape), rows[1:].reshape(-1, *self.shape)
 
     def solve(
         self, values: Values | None, directions: np.ndarray, anchor: Values | None = None
     ) -> np.ndarray:
-        """Return the flat spectrum in row 0, then its derivative along each row of ``directions``.
+        """Return the flat spectrum and its directional derivatives.
 
         The number of time steps follows the values, in jumps as small as the solver's error. Solves
         that share an ``anchor`` all take its steps, so that their differences are smooth.
+
+        Args:
+            values: parameter values in the graph's units, in the order of the model's names or as a dict
+                by name. Those not given are the graph's own.
+            directions: a row for each derivative, with a column for each parameter, in its units.
+            anchor: the parameter values that choose the time steps; by default ``values``.
+
+        Returns:
+            The spectrum per unit of uL in row 0, then its derivative along each direction.
+
+        Example:
+            >>> rows = solver.solve(model.values, np.diag(model.values))  # in the parameters' logarithms
         """
         timeline = self.timeline
         numbers = timeline.numbers(values)
@@ -71,5 +115,16 @@ class Solver:
         return self._program(numbers).solve(rows, mesh[None])
 
     def root_size(self, values: Values | None = None) -> float:
-        """Return the size that theta refers to."""
+        """Return the size that theta refers to.
+
+        Args:
+            values: parameter values in the graph's units, in the order of the model's names or as a dict
+                by name. Those not given are the graph's own.
+
+        Returns:
+            The first size, in diploid individuals, of the first root that is ancestral to the samples.
+
+        Example:
+            >>> theta = 4 * solver.root_size() * 0.5  # at uL = 0.5
+        """
         return self.timeline.root_size(self.timeline.numbers(values))

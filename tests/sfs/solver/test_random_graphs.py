@@ -1,0 +1,53 @@
+"""The solver against msprime and against the exact coalescent, on seeded random graphs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tests.benchmarks.sfs_models import ladder
+from tests.sfs.models import assert_matches_msprime, error
+from tsneural import Solver, expected_sfs
+from tsneural.demography.random import Ranges, random_graph
+from tsneural.phasetype import from_demes
+from tsneural.sfs.solver import program
+
+ORDINARY = Ranges(pulse_chance=0.5, admixture_chance=0.5)
+KINDS = {
+    "ordinary": ORDINARY,
+    "fast migration": dataclasses.replace(ORDINARY, migration=(20, 500), duration=(0.001, 0.1)),
+    "slow migration": dataclasses.replace(ORDINARY, migration=(1e-6, 1e-2), duration=(0.1, 30)),
+    "extreme sizes": dataclasses.replace(ORDINARY, size=(1e-3, 1e3), duration=(1e-4, 1)),
+}
+
+
+def draw(seed, ranges):
+    num_demes = 2 + seed % 2
+    graph = random_graph(np.random.default_rng(seed), num_demes=num_demes, num_slices=3, ranges=ranges)
+    return graph, {f"d{i}": n for i, n in enumerate([(3, 2), (2, 1, 1)][seed % 2])}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs_match_msprime(kind, seed):
+    graph, samples = draw(seed, KINDS[kind])
+    listed = [(deme, n, None) for deme, n in samples.items()]
+    assert_matches_msprime(graph, listed, replicates=1000, seed=seed + 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_graphs_match_the_exact_coalescent(kind):
+    errors = []
+    for seed in range(100, 120):
+        graph, samples = draw(seed, dataclasses.replace(KINDS[kind], linear_chance=0.3))
+        exact = from_demes(graph, samples=samples).expected_sfs(theta=1)
+        errors.append(error(expected_sfs(graph, samples), exact))
+    assert np.median(errors) < 1e-4
+    assert max(errors) < 5e-3
+
+
+def test_a_large_model_keeps_fewer_moments_at_little_cost_in_accuracy(monkeypatch):
+    graph, samples = ladder(4), {"d2": 12, "d3": 12}
+    whole = Solver(graph, samples).spectrum()
+    monkeypatch.setattr(program, "COMFORTABLE_ENTRIES", 0)
+    assert 1e-12 < error(Solver(graph, samples).spectrum(), whole) < 1e-4
