@@ -69,3 +69,11 @@ def test_tasks_get_one_blas_thread_and_the_setting_is_restored():
         before = blas_threads()
         assert map_tasks(blas_threads, [0], num_threads=1) == [{1}]
         assert blas_threads() == before
+
+
+def test_importing_the_package_alone_reaches_its_parts():
+    code = (
+        "import tsneural as t; print(t.phasetype.Calibration is t.Calibration, t.data.read_variants.__name__)"
+    )
+    assert python(code).stdout.split() == ["True", "read_variants"]
+    assert not hasattr(tsneural, "no_such_part")

@@ -48,7 +48,7 @@ def test_the_output_is_complete(case, inferred):
         assert all(row.metadata["mn"] >= 0 and row.metadata["vr"] >= 0 for row in rows)
     record = json.loads(ts.provenance(-1).record)
     tskit.validate_provenance(record)
-    assert record["parameters"]["weights_checksum"] == Mainspring.load().weights().checksum
+    assert record["parameters"]["weights_checksum"] == Mainspring.load().weights().arrays_checksum
     assert record["parameters"]["mutation_rate"] == pytest.approx(1.25e-8, rel=1e-9)
 
 

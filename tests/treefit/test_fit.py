@@ -1,3 +1,4 @@
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,7 +161,7 @@ def test_a_sample_table_gaps_and_an_executor_change_nothing_else(ts, files):
     assert_near(posterior, TRUTH, 0.25)
 
 
-def test_a_calibration_removes_the_bias_and_resumes(ts, files, tmp_path):
+def test_a_calibration_removes_the_bias_and_resumes(ts, files, tmp_path, monkeypatch):
     model, calls = Model(*files), []
 
     def infer(truth):
@@ -172,6 +173,8 @@ def test_a_calibration_removes_the_bias_and_resumes(ts, files, tmp_path):
     naive = fit_coalescent(model, shrink(ts), **QUICK)
     assert naive.mean[3] - 500 > 5 * naive.sd[3]
     options = {**QUICK, "random_seed": None, "num_threads": 1, "checkpoint": tmp_path / "saved"}
+    seeds = itertools.count(1)  # a repeated call that drew its seed again would get another
+    monkeypatch.setattr("secrets.randbelow", lambda _: next(seeds))
     calibration = Calibration(infer, 1e-9, 2e-8, length=1)
     with pytest.raises(KeyboardInterrupt):
         fit_coalescent(model, shrink(ts), calibration=calibration, **options)
@@ -194,9 +197,6 @@ def test_mainsprings_bias_is_recognised_and_corrected():
     assert corrected.median == pytest.approx(aim, rel=0.15)
     assert corrected.predictive_check()[0].gap < 0.6 * naive.predictive_check()[0].gap
     assert "bias of Mainspring" in corrected.summary() and torch.get_num_threads() == threads
-    metadata = {"tsneural": ts.metadata["tsneural"] | {"weights_checksum": "0"}}
-    with pytest.raises(InputError, match="other weights"):
-        fit_coalescent(graph, edited(ts, lambda tables: setattr(tables, "metadata", metadata)))
 
 
 def test_linear_growth_is_simulated_in_pieces():

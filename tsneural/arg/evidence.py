@@ -1,4 +1,8 @@
-"""From a contig's variants and rates to the networks' units, leaving out what is no evidence."""
+"""From a contig's variants and rates to the networks' units, leaving out what is no evidence.
+
+The unit of time is the mean pair coalescence time, estimated as pi / (2 mu L) from the mean number of
+differences pi over L open bases (Tajima 1983).
+"""
 
 import dataclasses
 

@@ -9,7 +9,7 @@ import tskit
 
 from tsneural.arg.network import Mainspring
 from tsneural.arg.record import Record
-from tsneural.arg.size_history import SizeHistory, infer_size_history
+from tsneural.arg.sizes.history import SizeHistory, draw_size_history
 from tsneural.arg.sizes.summary import without_masked
 from tsneural.errors import InputError
 
@@ -40,13 +40,22 @@ class Gamma(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ArgFit:
-    """The details of one inference. The costly ones are worked out when first used."""
+    """The details of one inference. The costly ones are worked out when first used.
+
+    Attributes:
+        ts: the inferred tree sequence.
+        model: the networks that inferred it.
+        record: the rates, masks and polarisation that were used, and the records that were skipped.
+        breakpoint_positions: the borders between blocks of four sites, in bases.
+        breakpoint_probabilities: the chance that points in the two blocks have different trees.
+        random_seed: the seed of ``size_history``.
+    """
 
     ts: tskit.TreeSequence
     model: Mainspring
     record: Record
-    breakpoint_positions: np.ndarray  # the borders between blocks of four sites
-    breakpoint_probabilities: np.ndarray  # that points in the two blocks have different trees
+    breakpoint_positions: np.ndarray
+    breakpoint_probabilities: np.ndarray
     random_seed: int
 
     @functools.cached_property
@@ -57,7 +66,7 @@ class ArgFit:
         return Gamma(*(nodes.metadata_vector(key, dtype=float) for key in ("mn", "vr")))
 
     def pair_times(self, position: float) -> Gamma:
-        """The posterior of the coalescence time of each two samples at a position, as square matrices."""
+        """The posterior coalescence time of each two samples at a ``position`` in bases, as matrices."""
         if not 0 <= position < self.ts.sequence_length or (tree := self.ts.at(position)).num_edges == 0:
             raise InputError(f"there is no tree at {position}; choose a position among the sites")
         ancestor = np.zeros((self.ts.num_samples, self.ts.num_samples), int)
@@ -76,9 +85,10 @@ class ArgFit:
 
     @functools.cached_property
     def observed_spectrum(self) -> np.ndarray:
+        """The sites with 0 to n derived alleles, as the trees polarise them."""
         return self.ts.allele_frequency_spectrum(polarised=True, span_normalise=False)
 
     @functools.cached_property
     def size_history(self) -> SizeHistory:
         """The posterior of Ne(t)."""
-        return infer_size_history(self.ts, model=self.model, random_seed=self.random_seed)
+        return draw_size_history(self.ts, self.model.sizes, self.random_seed)

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+import tskit
 
 from tsneural.arg import segments
 from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
@@ -14,7 +15,7 @@ from tsneural.arg.fit import ArgFit
 from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
 from tsneural.arg.pairs.features import BLOCK
-from tsneural.arg.record import Record
+from tsneural.arg.record import ALGORITHM_VERSION, Record
 from tsneural.arg.tables import JSON, add_provenance, build_tables
 from tsneural.data import Variants
 from tsneural.data.formats import is_path
@@ -50,32 +51,48 @@ def infer_arg(
     return_fit: bool = False,
     record_provenance: bool = True,
 ) -> Any:
-    """Infer the dated genealogy of one contig, as a tree sequence; with ``return_fit``, also its ``ArgFit``.
+    """Infer the dated genealogy of one contig from phased genotypes.
 
-    ``source`` is a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``, with phased calls. Each
-    rate is per base and generation: a number, a ``RateMap`` or the path of a map. ``samples`` names
-    individuals, and ``mask`` is a BED file or rows of ``[start, end)`` to leave out. ``ancestral`` is
-    ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
+    Args:
+        source: a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+        mutation_rate: per base and generation: a number, a ``RateMap`` or the path of a map.
+        recombination_rate: per base and generation, in the same forms.
+        region: ``"chr1"``, ``"chr1:1000-2000"`` or a half-open ``(start, end)`` in bases.
+        samples: the individuals to use: a list of names, or a file of them. By default, all.
+        mask: bases to leave out: a BED file, or rows of ``[start, end)``.
+        ancestral: where ancestral alleles come from: ``"given"`` (by INFO/AA or the tree sequence),
+            ``"ref"`` or ``"unknown"``.
+        check_density: whether sites too sparse for the mutation rate get trees in uncalibrated time.
+        model: a ``Mainspring`` or a weights file. By default, the shipped weights.
+        device: the torch device on which the networks run. By default, the CPU.
+        num_threads: segments of genome to infer at once. By default, as many as the cores and 3 GB allow.
+        executor: a ``concurrent.futures.Executor`` to run the segments on instead.
+        checkpoint: a folder that keeps finished segments, which a repeated call skips.
+        progress: whether to show a progress bar.
+        random_seed: for the draws of the size history. The trees depend on no seed.
+        return_fit: whether to return the details too.
+        record_provenance: whether to add a row to the provenance table.
 
-    Sites that are too sparse for the mutation rate get trees in uncalibrated time, unless ``check_density``
-    is off. Finished segments are kept in the folder ``checkpoint``. The trees depend on no seed:
-    ``random_seed`` is for the draws of the size history.
+    Returns:
+        A ``tskit.TreeSequence`` with times in generations; with ``return_fit``, that and its ``ArgFit``.
+
+    Example:
+        >>> ts = tsneural.infer_arg("chr20.vcf.gz", mutation_rate=1.25e-8, recombination_rate=1e-8)
     """
     start_time = time.time()
     random_seed = resolve_seed(random_seed)
     network = resolve_model(model, device)
     variants, trees = read_input(source, samples, region=region, mask=mask, ancestral=ancestral)
-    evidence = weigh(
-        variants,
-        read_rate("mutation_rate", mutation_rate, variants),
-        read_rate("recombination_rate", recombination_rate, variants),
-    )
-    checksum = network.weights().checksum
-    saved = None if checkpoint is None else Checkpoint(checkpoint, checksum, *vars(evidence.sites).values())
+    given_rates = {"mutation_rate": mutation_rate, "recombination_rate": recombination_rate}
+    rates = {name: read_rate(name, rate, variants) for name, rate in given_rates.items()}
+    evidence = weigh(variants, *rates.values())
+    checksum = network.weights().arrays_checksum
+    identity = ALGORITHM_VERSION, checksum, *vars(evidence.sites).values()
+    saved = None if checkpoint is None else Checkpoint(checkpoint, *identity)
     graph = _decode(network, evidence, num_threads, executor=executor, progress=progress, checkpoint=saved)
 
     too_sparse = why_too_sparse(evidence.sites, graph.blocks[:, 1].mean()) if check_density else None
-    record = _record(variants, evidence, graph, too_sparse, checksum)
+    record = _record(variants, rates, evidence, graph, too_sparse, checksum)
     _report(record)
     tables = build_tables(graph, evidence, variants, trees, dated=too_sparse is None)
     tables.metadata_schema = JSON
@@ -104,7 +121,7 @@ def _path_of(value: Any) -> str | None:
 
 def _decode(
     network: Mainspring, evidence: Evidence, num_threads: int | None, **parallel: Any
-) -> segments.Graph:
+) -> segments.DatedTrees:
     n = evidence.sites.num_haplotypes
     workers = resolve_threads(num_threads)
     if num_threads is None:
@@ -113,11 +130,16 @@ def _decode(
     tasks = segments.split(network, evidence.sites)
     with torch_threads(1):
         parts = map_tasks(segments.decode, tasks, num_threads=workers, description="segments", **parallel)
-    return segments.join([segments.Graph(**part) for part in parts], n)
+    return segments.join([segments.DatedTrees(**part) for part in parts], n)
 
 
 def _record(
-    variants: Variants, evidence: Evidence, graph: segments.Graph, too_sparse: str | None, checksum: str
+    variants: Variants,
+    rates: dict[str, tskit.RateMap],
+    evidence: Evidence,
+    graph: segments.DatedTrees,
+    too_sparse: str | None,
+    checksum: str,
 ) -> Record:
     return Record(
         contig=variants.contig,
@@ -132,7 +154,14 @@ def _record(
         skipped=variants.skipped,
         too_sparse=too_sparse,
         weights_checksum=checksum,
+        algorithm_version=ALGORITHM_VERSION,
+        maps={name: _stored_map(rate, variants.region) for name, rate in rates.items() if len(rate) > 1},
     )
+
+
+def _stored_map(rate: tskit.RateMap, region: tuple[float, float]) -> dict[str, list[float]]:
+    part = rate.slice(*region)
+    return {"position": part.position.tolist(), "rate": np.nan_to_num(part.rate).tolist()}
 
 
 def _report(record: Record) -> None:

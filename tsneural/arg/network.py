@@ -39,8 +39,16 @@ class Decoded(NamedTuple):
 class Mainspring(nn.Module):
     """The networks that turn haplotypes into dated trees and a size history.
 
-    ``Mainspring.load()`` has the shipped weights, and ``Mainspring()`` random ones. Pass either to
-    ``infer_arg`` as ``model``. ``info`` records how it was trained.
+    ``Mainspring.load()`` has the shipped weights, and ``Mainspring()`` random ones. ``info`` records how
+    it was trained.
+
+    Args:
+        without: parts to leave out, to measure their worth; see ``PARTS``.
+        random_seed: the seed of the initial weights.
+
+    Example:
+        >>> model = tsneural.Mainspring.load("tuned.safetensors")
+        >>> ts = tsneural.infer_arg("chr20.vcf.gz", mutation_rate=1e-8, recombination_rate=1e-8, model=model)
     """
 
     def __init__(self, *, without: tuple[str, ...] = (), random_seed: int = 0) -> None:
@@ -58,7 +66,12 @@ class Mainspring(nn.Module):
 
     @classmethod
     def load(cls, path: PathLike | None = None, *, device: Device | None = None) -> Self:
-        """Read a file that ``tsneural train mainspring`` wrote, or by default the shipped weights."""
+        """Return the networks of a weights file.
+
+        Args:
+            path: a file that ``tsneural train mainspring`` wrote. By default, the shipped weights.
+            device: the torch device to put them on. By default, the CPU.
+        """
         weights = load_weights(SHIPPED_WEIGHTS if path is None else path, kind=KIND)
         model = cls(without=tuple(weights.info.get("settings", {}).get("without", ())))
         weights.copy_to(model)
@@ -66,19 +79,21 @@ class Mainspring(nn.Module):
         return model.to(resolve_device(device))
 
     def save(self, path: PathLike) -> None:
+        """Write the weights to ``path``, whole or not at all."""
         save_weights(path, self.weights())
 
     def weights(self) -> Weights:
+        """Return a copy of the arrays, with ``info`` and the checksums."""
         return Weights.from_module(KIND, self, self.info)
 
     def predict(self, sites: Sites, start: int, stop: int) -> Predictions:
-        """Run the encoder and the topology decoder from site ``start`` up to ``stop``."""
+        """Run the encoder and the topology decoder on ``sites``, from ``start`` up to ``stop``."""
         device = next(self.parameters()).device
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
             return self.pairs.predict(sites, start, stop)
 
     def assemble(self, sites: Sites, predictions: Predictions) -> Genealogy:
-        """Build the undated trees. Their alleles are numbered as in ``sites``."""
+        """Build undated trees from ``predictions``. Their alleles are numbered as in ``sites``."""
         swapped, trusted = self.site_check.judge(sites, predictions)
         if "site-check" in self.without:
             swapped[:], trusted[:] = False, True

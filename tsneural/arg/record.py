@@ -7,13 +7,18 @@ import numpy as np
 import tskit
 
 from tsneural.errors import InputError
+from tsneural.nn import Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Raise this with any change to the code that makes the same weights give other trees.
+ALGORITHM_VERSION = 1
 KEY = "tsneural"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
+    """What Mainspring was given, what it did with that, and which version of it ran."""
+
     contig: str
     mutation_rate: float  # the mean over the bases that are not masked
     recombination_rate: float
@@ -25,7 +30,9 @@ class Record:
     num_imputed: int  # missing calls, which the trees fill in
     skipped: dict[str, int]  # records by reason
     too_sparse: str | None  # why there are no dates
-    weights_checksum: str
+    weights_checksum: str  # of the arrays alone
+    algorithm_version: int
+    maps: dict[str, dict[str, list[float]]]  # the position and rate of each rate that was not uniform
 
     def to_metadata(self) -> dict[str, Any]:
         return {KEY: {"format_version": FORMAT_VERSION, **vars(self), "masked": self.masked.tolist()}}
@@ -36,6 +43,8 @@ class Record:
         try:
             stored = metadata[KEY]
             newer = stored["format_version"] > FORMAT_VERSION
+            if stored["format_version"] == 1:
+                stored |= {"algorithm_version": 1, "maps": {}}
             if not newer:
                 values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
                 values["masked"] = np.array(stored["masked"], float).reshape(-1, 2)
@@ -45,6 +54,12 @@ class Record:
                 "this tree sequence was not written by Mainspring; pass it to infer_arg first"
             ) from None
         raise InputError("this tree sequence was written by a newer tsneural; upgrade tsneural to read it")
+
+    def is_by(self, weights: Weights) -> bool:
+        """Whether today's algorithm with these weights is the method that made the trees."""
+        # Format 1 holds the checksum of the whole weights file.
+        same_weights = self.weights_checksum in (weights.arrays_checksum, weights.checksum)
+        return same_weights and self.algorithm_version == ALGORITHM_VERSION
 
     def require_dates(self) -> None:
         if self.too_sparse:

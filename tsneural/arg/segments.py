@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     stop: int
 
 
-class Graph(NamedTuple):
+class DatedTrees(NamedTuple):
     """Dated trees whose coordinates are the chromosome's site indices."""
 
     edges: np.ndarray  # first site, last site + 1, parent, child
@@ -61,7 +61,7 @@ def split(model: Mainspring, sites: Sites) -> list[Segment]:
 
 
 def decode(segment: Segment) -> dict[str, np.ndarray]:
-    """Return the fields of the segment's ``Graph``."""
+    """Return the fields of the segment's ``DatedTrees``."""
     first = max(segment.start - OVERLAP, 0)
     decoded = segment.model(segment.sites, first, min(segment.stop + OVERLAP, len(segment.sites)))
     genealogy = decoded.genealogy
@@ -71,7 +71,7 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     edges = genealogy.edges.copy()
     edges[:, :2] = edges[:, :2].clip(start, stop) + shift
     edges = edges[edges[:, 0] < edges[:, 1]]
-    return Graph(
+    return DatedTrees(
         edges[np.argsort(edges[:, 2], kind="stable")],
         np.column_stack([decoded.log_time, decoded.shape, genealogy.node_sums[:, PAIRS] + 1e-9]),
         mutations[(start <= site) & (site < stop)].astype(np.int32),
@@ -80,7 +80,7 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     )._asdict()
 
 
-def join(graphs: list[Graph], n: int) -> Graph:
+def join(graphs: list[DatedTrees], n: int) -> DatedTrees:
     """Join neighbouring segments. Ancestors that both found where they meet become one node."""
     numbers = [np.arange(len(graphs[0].nodes), dtype=np.int32)]
     total = len(graphs[0].nodes)
@@ -94,10 +94,10 @@ def join(graphs: list[Graph], n: int) -> Graph:
     for graph, number in zip(graphs, numbers, strict=True):
         graph.edges[:, 2:] = number[graph.edges[:, 2:]]
         graph.mutations[:, 1::2] = number[graph.mutations[:, 1::2]]
-    return Graph(*map(np.concatenate, zip(*graphs, strict=True)))
+    return DatedTrees(*map(np.concatenate, zip(*graphs, strict=True)))
 
 
-def _same_ancestors(left: Graph, right: Graph, n: int) -> list[tuple[int, int]]:
+def _same_ancestors(left: DatedTrees, right: DatedTrees, n: int) -> list[tuple[int, int]]:
     """The most matches that keep both segments' order of nodes, so that joining them can make no cycle."""
     border = right.edges[:, 0].min()
     before, after = (

@@ -8,7 +8,7 @@ import torch
 import tskit
 
 from tsneural.arg.evidence import Evidence
-from tsneural.arg.segments import Graph
+from tsneural.arg.segments import DatedTrees
 from tsneural.arg.trees.constrain import constrain
 from tsneural.arg.trees.dating import gamma_mean
 from tsneural.data import Variants
@@ -29,7 +29,12 @@ TIME_SCHEMA = tskit.MetadataSchema(
 
 
 def build_tables(
-    graph: Graph, evidence: Evidence, variants: Variants, source: tskit.TreeSequence | None, *, dated: bool
+    graph: DatedTrees,
+    evidence: Evidence,
+    variants: Variants,
+    source: tskit.TreeSequence | None,
+    *,
+    dated: bool,
 ) -> tskit.TableCollection:
     """Return sorted, simplified tables. Unless ``dated``, times are in mean pair coalescence times."""
     n = len(evidence.order)

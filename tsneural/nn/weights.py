@@ -37,7 +37,15 @@ class Weights:
     @functools.cached_property
     def checksum(self) -> str:
         """The SHA-256 of the kind, the info and the arrays."""
-        digest = hashlib.sha256(json.dumps([self.kind, self.info], sort_keys=True).encode())
+        return self._digest(json.dumps([self.kind, self.info], sort_keys=True))
+
+    @functools.cached_property
+    def arrays_checksum(self) -> str:
+        """The SHA-256 of the arrays alone, which are all that the network's answers depend on."""
+        return self._digest("")
+
+    def _digest(self, preamble: str) -> str:
+        digest = hashlib.sha256(preamble.encode())
         for name, array in sorted(self.arrays.items()):
             digest.update(f"{name}{array.dtype}{array.shape}".encode())
             digest.update(array.tobytes())

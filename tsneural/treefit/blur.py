@@ -1,4 +1,10 @@
-"""The chance that a true coalescence time is inferred in each bin, estimated from simulations."""
+"""The chance that a true coalescence time is inferred in each bin, estimated from simulations.
+
+    inferred histogram = true histogram M
+
+M starts as a local regression on simulated pairs, and iterative proportional fitting (Deming and Stephan
+1940) then makes the equation hold at the simulated parameters.
+"""
 
 from typing import NamedTuple
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,10 +30,18 @@ Infer = Callable[[tskit.TreeSequence], tskit.TreeSequence]
 class Calibration:
     """How a tree sequence was inferred, so that the same can be done to simulations.
 
-    ``infer`` maps a simulated tree sequence with mutations to the one inferred from its genotypes,
-    with the samples in the same order. Rates are per base and generation. ``length`` is the number
-    of bases to simulate; more narrows the intervals a little. ``name`` tells this method's saved
-    simulations from another's.
+    Args:
+        infer: maps a simulated tree sequence with mutations to the one inferred from its genotypes, with
+            the samples in the same order.
+        mutation_rate: per base and generation.
+        recombination_rate: per base and generation.
+        length: bases to simulate; more narrows the intervals a little. By default twice the data's, up to
+            400,000 sites.
+        name: tells this method's saved simulations from another's.
+
+    Example:
+        >>> method = tsneural.Calibration(my_pipeline, mutation_rate=1.25e-8, recombination_rate=1e-8)
+        >>> posterior = tsneural.fit_coalescent(model, ts, calibration=method)
     """
 
     infer: Infer
@@ -52,30 +59,37 @@ class Calibration:
     def identity(self) -> tuple[object, ...]:
         return self.name, self.mutation_rate, self.recombination_rate, self.length
 
+    def matching(
+        self, trees: list[tskit.TreeSequence], notes: list[str], **parallel: Any
+    ) -> list[tskit.TreeSequence]:
+        """Return ``trees`` as ``infer`` makes them, on ``parallel`` workers. A change adds to ``notes``."""
+        return trees
+
     @contextlib.contextmanager
     def running(self, num_genomes: int, num_threads: int | None) -> Iterator[int | None]:
-        """Prepare for a round of simulations, and yield the number to run at once."""
+        """Prepare to simulate ``num_genomes``, and yield how many of ``num_threads`` to use."""
         yield num_threads
 
     @staticmethod
     def of_mainspring(
         *trees: tskit.TreeSequence, weights: Any = None, length: float | None = None
     ) -> Calibration:
-        """Return the calibration for Mainspring's output, with the weights and rates that it records."""
+        """Return the calibration for Mainspring's output, at the rates that it records.
+
+        Args:
+            trees: tree sequences from ``infer_arg``.
+            weights: a ``Mainspring`` or a weights file. By default, the file that the provenance names if
+                it is still there, and otherwise the shipped weights. The fit infers trees of any other
+                weights again.
+            length: bases to simulate. By default twice the trees', up to 400,000 sites.
+        """
         from tsneural.arg.network import resolve_model
-        from tsneural.arg.record import Record
+        from tsneural.arg.record import ALGORITHM_VERSION, Record
+        from tsneural.arg.stored import recorded_weights
 
         records, shares = [Record.of(ts) for ts in trees], [ts.num_sites for ts in trees]
-        if weights is None:
-            rows = (row for name, row in provenances(trees[0]) if name == "tsneural" and "weights" in row)
-            path = next(rows, {}).get("weights")
-            weights = path if isinstance(path, str) and os.path.isfile(path) else None
-        checksum = resolve_model(weights, None).weights().checksum
-        if any(record.weights_checksum != checksum for record in records):
-            raise InputError(
-                "the tree sequence was inferred with other weights than those at hand, so its bias cannot be "
-                "measured; pass it to infer_arg again, or give Calibration.of_mainspring(ts, weights=...)"
-            )
+        weights = recorded_weights(trees[0]) if weights is None else weights
+        version = f"{ALGORITHM_VERSION}.{resolve_model(weights, None).weights().arrays_checksum[:8]}"
         rates = []
         for record, ts in zip(records, trees, strict=True):
             # Trees bridge short masked stretches, which thins the mutations but not the recombination.
@@ -85,11 +99,24 @@ class Calibration:
             )
         mutation, recombination, polarised = np.average(rates, axis=0, weights=shares).tolist()
         infer = functools.partial(_run_mainspring, weights, mutation, recombination, polarised)
-        name = f"Mainspring (weights {checksum[:8]}, {polarised:.0%} of sites polarised)"
-        return _OfMainspring(infer, mutation, recombination, length, name)
+        name = f"Mainspring (version {version}, {polarised:.0%} of sites polarised)"
+        return _OfMainspring(infer, mutation, recombination, length, name, weights)
 
 
+@dataclasses.dataclass(frozen=True)
 class _OfMainspring(Calibration):
+    weights: Any = None
+
+    def matching(
+        self, trees: list[tskit.TreeSequence], notes: list[str], **parallel: Any
+    ) -> list[tskit.TreeSequence]:
+        from tsneural.arg.stored import INFERRED_AGAIN, up_to_date
+
+        fresh = [up_to_date(ts, self.weights, **parallel) for ts in trees]
+        if any(new is not old for new, old in zip(fresh, trees, strict=True)):
+            notes.append(INFERRED_AGAIN)
+        return fresh
+
     @contextlib.contextmanager
     def running(self, num_genomes: int, num_threads: int | None) -> Iterator[int | None]:
         from tsneural.arg.infer import DEFAULT_MEMORY_BYTES

@@ -17,9 +17,7 @@ from tsneural.parallel import Checkpoint, job_seed, map_tasks
 from tsneural.treefit.blur import Blur, measure_blur
 from tsneural.treefit.calibration import Calibration, Trial, dated_by, run_trial
 from tsneural.treefit.pair_fit import PairFit
-from tsneural.treefit.pair_times import (
-    covered_span,
-)
+from tsneural.treefit.pair_times import covered_span
 from tsneural.treefit.tree_data import load_all, read_tree_data
 
 # Each round simulates at the last one's estimate. The first only finds the way, and is then set aside.
@@ -46,17 +44,34 @@ def fit_coalescent(
     checkpoint: PathLike | None = None,
     **options: Any,
 ) -> Posterior:
-    """Return the posterior of a model's parameters, from pair coalescence times within and between demes.
+    """Fit a demographic model to the pair coalescence times of tree sequences, within and between demes.
 
-    ``trees`` is a tree sequence or a path, or a list of unlinked ones. ``model`` is a ``Model``; a
-    graph or an ``msprime.Demography``, all of whose numbers are then free; or None, for the demography
-    that msprime recorded. ``demes_of_samples`` is a file or a dict that gives each individual's deme,
-    and ``pop_ids`` chooses among demes. ``ploidy`` is that of an msprime simulation, or else 2.
+    Times count by their span, and the spread between blocks of genome sets the uncertainty. Trees that
+    another version of Mainspring made are first inferred again.
 
-    Times count by their span, and the spread between blocks of genome sets the uncertainty. The bias
-    of Mainspring's times is measured on simulations and corrected; for another method give a
-    ``Calibration``, or False to take the times as true. Finished simulations are kept in the folder
-    ``checkpoint``. ``options`` go to ``tsneural.inference.svgd``.
+    Args:
+        model: a ``Model``; a demes graph or ``msprime.Demography``, all of whose numbers are then free; or
+            None, for the demography that msprime recorded.
+        trees: a tree sequence dated in generations, or its path, or a list of unlinked ones.
+        demes_of_samples: a file or dict that gives each individual's deme. By default, its population.
+        pop_ids: the demes whose samples to use. By default, all.
+        ploidy: genomes in an individual. By default that of an msprime simulation, or else 2.
+        num_blocks: blocks of genome from which to measure linkage. By default 20, or more if it is long.
+        calibration: True measures the bias of Mainspring's times on simulations, and corrects it. Give a
+            ``Calibration`` for another method, or False to take the times as true.
+        random_seed: the seed of the simulations and draws. By default one is drawn, and recorded.
+        progress: whether to show progress bars.
+        num_threads: local cores to use. By default, all.
+        executor: a ``concurrent.futures.Executor`` to run the simulations on instead.
+        checkpoint: a folder that keeps finished simulations, which a repeated call skips.
+        options: keywords of ``tsneural.svgd``, such as ``prior`` and ``fixed``.
+
+    Returns:
+        A ``Posterior``, in the model's own units.
+
+    Example:
+        >>> posterior = tsneural.fit_coalescent(model, ["chr1.trees", "chr2.trees"], random_seed=1)
+        >>> print(posterior.summary())
     """
     inspect.signature(svgd).bind_partial(**options)  # a misspelt option fails before the long work
     trees, notes = load_all(trees), []
@@ -68,6 +83,8 @@ def fit_coalescent(
         ploidy = simulation_parameters(trees[0]).get("ploidy") or 2
     method = _calibration_for(trees, calibration)
     parallel: dict[str, Any] = {"progress": progress, "num_threads": num_threads, "executor": executor}
+    if method is not None:
+        trees = method.matching(trees, notes, **parallel)
     demes = [deme.name for deme in model.history.demes]
     data = read_tree_data(trees, demes, demes_of_samples, pop_ids, num_blocks, **parallel)
     pairs, blurs = PairFit(model, data, whole_number("ploidy", ploidy), num_threads), None

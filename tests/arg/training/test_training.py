@@ -2,6 +2,7 @@ import demes
 import msprime
 import numpy as np
 import pytest
+import torch
 
 from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
@@ -69,9 +70,8 @@ def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, sho
     monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
     demes.dump(two_demes(), tmp_path / "model.yaml")
     output = tmp_path / "tuned.safetensors"
-    command = (
-        f"train mainspring {output} --demes {tmp_path}/model.yaml --samples A=4,B=4 --effort 1 -t 1".split()
-    )
+    command = f"train mainspring {output} --demes {tmp_path}/model.yaml --samples A=4,B=4".split()
+    command += ["--effort", "1", "-t", "1", "-s", "1"]
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -91,7 +91,22 @@ def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, sho
     for stage in ("pairs", "site_check", "dating", "sizes"):
         new, old = (list(getattr(model, stage).parameters()) for model in (tuned, shipped))
         assert not all(a.equal(b) for a, b in zip(new, old, strict=True)), stage
-    assert score(short_case.truth, infer(short_case, model=output), 50)["error"] < 0.8
+    before, after = (score(short_case.truth, infer(short_case, model=m), 50) for m in (shipped, output))
+    assert after["error"] < 1.15 * before["error"] and after["f1"] > before["f1"] - 0.05
+
+
+def test_fine_tuning_mends_a_network_that_dates_pairs_wrongly(monkeypatch, short_case):
+    monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"simulations": 10, "pair_steps": 40})
+    monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
+    biased = Mainspring.load()
+    with torch.no_grad():
+        for parameter in biased.pairs.decoder.pair_head.parameters():
+            parameter *= 0.4
+    tuned = train_mainspring(
+        graph=two_demes(), samples=8, start=biased, effort=1, random_seed=1, num_threads=1
+    )
+    before, after = (score(short_case.truth, infer(short_case, model=m), 50) for m in (biased, tuned))
+    assert after["error"] < 0.8 * before["error"]
 
 
 def test_training_from_scratch_records_what_it_left_out(tmp_path, monkeypatch):

@@ -124,8 +124,8 @@ def test_two_events_at_one_time_have_the_gradient_of_one_side():
 def test_the_gradient_of_the_distribution_function_matches_a_closed_form():
     coalescent = from_demes(one_deme({"start_size": 500, "end_time": 300}, {"start_size": 100}), {"A": 2})
     assert coalescent.model.names == ["N_A_0", "N_A_1", "T1"]
-    slopes = np.array([-700 / 500**2, -300 / 100**2, 1 / 100 - 1 / 500]) / 2
-    assert coalescent.cdf_gradient(1000) == pytest.approx(np.exp(-2.2) * slopes)
+    gradients = np.array([-700 / 500**2, -300 / 100**2, 1 / 100 - 1 / 500]) / 2
+    assert coalescent.cdf_gradient(1000) == pytest.approx(np.exp(-2.2) * gradients)
 
 
 def test_an_event_time_is_recovered_from_a_poor_first_guess():

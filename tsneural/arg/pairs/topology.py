@@ -1,4 +1,8 @@
-"""Stage 2: from the pair track to coalescence times, donors and breakpoints."""
+"""Stage 2: from the pair track to coalescence times, donors and breakpoints.
+
+For each pair and block of sites it gives ln T ~ Normal(log_time, exp(log_variance)). Attention over donors
+follows the copying model of Li and Stephens (2003).
+"""
 
 from typing import NamedTuple
 

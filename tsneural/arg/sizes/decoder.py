@@ -1,4 +1,9 @@
-"""Stage 4: a conditional flow from the summary of a genealogy to ln Ne on a grid of times."""
+"""Stage 4: a conditional flow from the summary of a genealogy to ln Ne on a grid of times.
+
+    ln Ne = mean(s) + spread(s) F(z | s),    z standard normal
+
+for a summary s, where F is a masked autoregressive flow (Papamakarios, Pavlakou and Murray 2017).
+"""
 
 import numpy as np
 import torch

@@ -84,7 +84,7 @@ def _spoil(calls: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.
         for start in rng.integers(num_sites, size=rng.integers(4)):
             calls[start : start + rng.integers(200), rng.integers(n)] = MISSING
     unknown = rng.choice([0, rng.uniform(0, 0.4), 1], p=[0.7, 0.1, 0.2])
-    polarised: np.ndarray = rng.random(num_sites) >= float(unknown)
+    polarised = np.greater_equal(rng.random(size=(num_sites,)), unknown)
     calls = swap_alleles(calls, ~polarised & (rng.random(num_sites) < 0.5))
     return swap_alleles(calls, minor_as_derived(calls, polarised)), polarised
 

@@ -1,4 +1,8 @@
-"""The random demographies that the networks are trained on."""
+"""The random demographies that the networks are trained on.
+
+The first of j lineages' coalescences has mean e_j = integral of exp(-j (j - 1) / 2 H(t)) dt, where H is the
+integral of 1 / (2 N). The expected spectrum is linear in these (Polanski and Kimmel 2003).
+"""
 
 import functools
 

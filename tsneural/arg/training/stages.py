@@ -63,11 +63,26 @@ def train_mainspring(
     checkpoint: PathLike | None = None,
     progress: bool = False,
 ) -> Mainspring:
-    """Train all four stages on msprime simulations, and return the network.
+    """Train all four stages on msprime simulations.
 
-    With a demes ``graph`` and ``samples`` (genomes by deme), fine-tune the shipped weights, or ``start``, on
-    that demography. ``effort`` scales all the work: 1 made the shipped weights, and fine-tuning takes 0.2.
-    A run that is given the same ``checkpoint`` folder goes on where it stopped.
+    Args:
+        graph: a demes graph or its path, to fine-tune on. By default, training is on random demographies.
+        samples: genomes to simulate from ``graph``, in all or by deme; 64 by default.
+        start: weights to go on from. By default the shipped ones with a ``graph``, and random ones without.
+        effort: scales the simulations and the steps: 1 made the shipped weights, and fine-tuning takes 0.2.
+        without: parts to leave out, to measure their worth.
+        random_seed: the seed of all the training. By default one is drawn, and recorded.
+        device: the torch device to train on. By default, the CPU.
+        num_threads: local cores on which to make the examples. By default, all.
+        executor: a ``concurrent.futures.Executor`` to make them on instead.
+        checkpoint: a folder from which a repeated call goes on where this one stopped.
+        progress: whether to show progress bars.
+
+    Returns:
+        A ``Mainspring``, whose ``info`` holds the settings and the measured error.
+
+    Example:
+        >>> train_mainspring(graph="model.yaml", samples={"A": 20, "B": 16}).save("tuned.safetensors")
     """
     graph, samples = resolve_target(graph, samples)
     fine_tuning = graph is not None or start is not None

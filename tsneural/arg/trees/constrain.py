@@ -1,4 +1,10 @@
-"""Making every parent older than its children, while moving the nodes as little as possible."""
+"""Making every parent older than its children, while moving the nodes as little as possible.
+
+    minimise the sum of w_i (x_i - ln t_i)^2, such that x_parent > x_child on every edge
+
+This is isotonic regression, solved approximately by pooling adjacent violators as generalised to a partial
+order (Burdakov, Grimvall and Hussian 2004).
+"""
 
 import heapq
 

@@ -1,4 +1,8 @@
-"""Stage 3: a gamma distribution for the time of each node, from messages along the edges."""
+"""Stage 3: a gamma distribution for the time of each node, from messages along the edges.
+
+An edge of span s between times t and u carries a Poisson number of mutations, with mean mu s (t - u). Each
+round sends the misfit of that count up and down the edge, and a GRU updates the nodes (Gilmer et al. 2017).
+"""
 
 from typing import NamedTuple
 
@@ -67,8 +71,13 @@ def describe(genealogy: Genealogy, n: int) -> DatingGraph:
         ]
     )
     exposure = np.column_stack([mutations, edge_span / 2])
-    nodes, edges, exposure = (x.astype(np.float32) for x in (nodes, edges, exposure))
-    return DatingGraph(nodes, edges, links, shares.astype(np.float32), exposure)
+    return DatingGraph(
+        nodes.astype(np.float32),
+        edges.astype(np.float32),
+        links,
+        shares.astype(np.float32),
+        exposure.astype(np.float32),
+    )
 
 
 class DatingNetwork(nn.Module):

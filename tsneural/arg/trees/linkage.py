@@ -1,5 +1,8 @@
 """One local tree: building it by average linkage under constraints, and placing mutations on it.
 
+The two closest clusters A and B merge, and then d(A + B, C) = (|A| d(A, C) + |B| d(B, C)) / (|A| + |B|),
+as in UPGMA (Sokal and Michener 1958).
+
 A tree of n haplotypes has 2n - 1 slots: the leaves, then the merges in order, the root last.
 ``children[slot]`` holds a merge's two slots.
 """

@@ -1,5 +1,9 @@
 """The likelihood of coalescence times, from their shares in overlapping triangular bins.
 
+    log L = sum over bins b of w_b (n_b log(p_b / P_b) + N_(b+1) log(P_(b+1) / P_b))
+
+for counts n, chances p, their sums N and P from a bin on, and weights w: a discrete-time hazard likelihood.
+
 The density of an exact time jumps when an event crosses it, which no gradient sees, and hard bins
 leave kinks. A triangular bin rises from one knot to the next and falls to a third, so its share is
 smooth in every event time. The last bin also takes all that is older.
@@ -43,12 +47,12 @@ def bin_matrix(knots: np.ndarray, times: np.ndarray) -> np.ndarray:
 class Bins:
     """The chances of a process's bins. ``knots`` begin at 0.
 
-    ``blur`` gives, for a time in each of these bins, the chance that it is seen in each observed bin.
+    ``errors`` gives, for a time in each of these bins, the chance that it is seen in each observed bin.
     """
 
     process: Process
     knots: np.ndarray
-    blur: np.ndarray | None = None
+    errors: np.ndarray | None = None
 
     def chances(self, points: np.ndarray) -> np.ndarray:
         readings = self.process.readings(points, self.knots, FOR_FITS)
@@ -57,19 +61,19 @@ class Bins:
         chances[:, :-1] += earlier
         chances[:, 1:] -= earlier
         chances[:, -1] += np.exp(readings[:, -1, SURVIVAL])
-        return FLOOR + np.maximum(chances if self.blur is None else chances @ self.blur, 0)
+        return FLOOR + np.maximum(chances if self.errors is None else chances @ self.errors, 0)
 
-    def gradients(self, points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Map slopes by the chances to slopes by the parameters."""
-        slopes = slopes if self.blur is None else slopes @ self.blur.T
-        by_reading = np.zeros((*slopes.shape, 2))
-        by_reading[:, :, MASS] = slopes - slopes[:, -1:]  # what has not ended survives
-        by_reading[:, 1:, AREA] = -np.diff(slopes, axis=1) / np.diff(self.knots)
+    def gradients(self, points: np.ndarray, adjoints: np.ndarray) -> np.ndarray:
+        """Map adjoints of the chances to adjoints of the parameters."""
+        adjoints = adjoints if self.errors is None else adjoints @ self.errors.T
+        by_reading = np.zeros((*adjoints.shape, 2))
+        by_reading[:, :, MASS] = adjoints - adjoints[:, -1:]  # what has not ended survives
+        by_reading[:, 1:, AREA] = -np.diff(adjoints, axis=1) / np.diff(self.knots)
         return self.process.gradients(points, self.knots, FOR_FITS, by_reading)
 
     def jacobian(self, point: np.ndarray) -> np.ndarray:
         """Return the gradient of each chance, as rows."""
-        size = len(self.knots) if self.blur is None else self.blur.shape[1]
+        size = len(self.knots) if self.errors is None else self.errors.shape[1]
         return self.gradients(np.tile(point, (size, 1)), np.eye(size))
 
 
@@ -92,8 +96,8 @@ class Histogram:
 
     def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chances, (ending, surviving) = self.bins.chances(points), self._powers
-        slopes = ending / chances + np.cumsum(surviving / _from_each(chances), axis=1)
-        return self._total(chances), self.bins.gradients(points, np.nan_to_num(slopes))
+        adjoints = ending / chances + np.cumsum(surviving / _from_each(chances), axis=1)
+        return self._total(chances), self.bins.gradients(points, np.nan_to_num(adjoints))
 
     def scores(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the score of one observation in each bin, as rows, and the sensitivity matrix."""
@@ -123,8 +127,8 @@ class Histogram:
         """
         gaps = np.cumsum(self.bins.chances(points) - self.counts / self.counts.sum(), axis=1)
         weight = self.counts.sum() / len(self.counts)
-        slopes = -2 * weight * _from_each(gaps)
-        return -weight * (gaps**2).sum(axis=1), self.bins.gradients(points, np.nan_to_num(slopes))
+        adjoints = -2 * weight * _from_each(gaps)
+        return -weight * (gaps**2).sum(axis=1), self.bins.gradients(points, np.nan_to_num(adjoints))
 
     def moment_gaps(self, points: np.ndarray, count: int) -> np.ndarray:
         powers, total = (self.knots[:, None] / self.knots[-1]) ** np.arange(1, count + 1), self.counts.sum()

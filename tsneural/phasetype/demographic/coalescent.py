@@ -34,11 +34,21 @@ def from_demes(
     sample_times: Mapping[str, float] | None = None,
     ploidy: int = 2,
 ) -> Coalescent:
-    """Return the coalescent of ``samples``, which counts the genomes from each deme.
+    """Build the coalescent of some genomes under a demography.
 
-    ``demography`` is a demes graph or its path, a ``Model``, an ``msprime.Demography``, or a tree
-    sequence that msprime simulated. ``sample_times`` are in the graph's units; all other times are
-    in generations. A pair in a deme of size N coalesces at the rate 1 / (``ploidy`` N).
+    Args:
+        demography: a demes graph or its path, a ``Model``, an ``msprime.Demography``, or a tree sequence
+            that msprime simulated.
+        samples: genomes from each deme, by name.
+        sample_times: when ancient demes were sampled, by name, in the graph's time units.
+        ploidy: a pair in a deme of size N coalesces at the rate 1 / (``ploidy`` N) a generation.
+
+    Returns:
+        A ``Coalescent``: the distribution of the time to the most recent common ancestor, in generations.
+
+    Example:
+        >>> coalescent = from_demes("model.yaml", samples={"A": 2, "B": 2})
+        >>> coalescent.cdf([1000, 10_000]), coalescent.expectation()
     """
     return Coalescent(demography, samples, sample_times, ploidy)
 
@@ -67,6 +77,7 @@ class Coalescent:
 
     @functools.cached_property
     def model(self) -> Model:
+        """The ``Model`` that names the parameters."""
         return as_model(self._demography)
 
     @functools.cached_property
@@ -81,23 +92,23 @@ class Coalescent:
         return (self._point if len(self._point) else self.model.values).copy()
 
     def update_weights(self, values: Values) -> None:
-        """Set the parameters. A dict leaves those that it does not name at the model's own."""
+        """Set the parameters to ``values``. A dict leaves those that it omits at the model's own."""
         point, process = self.model.check(values).copy(), self._free_process
         process.structure(process.timeline.numbers(point))
         self._point, self._process = point, process
 
     def log_pdf(self, times: Any) -> Any:
-        """Return the log density. At the time of an event it is the density just before it."""
+        """Return the log density at ``times`` in generations; at an event, that just before it."""
         return at_times(
             lambda t: self._readings(t)[:, DENSITY], times, before_zero=-np.inf, at_infinity=-np.inf
         )
 
     def pdf(self, times: Any) -> Any:
-        """Return the density."""
+        """Return the density at ``times`` in generations."""
         return np.exp(self.log_pdf(times))
 
     def cdf(self, times: Any) -> Any:
-        """Return the distribution function."""
+        """Return the chance of a common ancestor within ``times`` generations."""
 
         def cumulative(knots: np.ndarray) -> np.ndarray:
             masses = self._process.readings(self._point[None], knots, FOR_DENSITIES)[0, :, MASS]
@@ -106,9 +117,9 @@ class Coalescent:
         return at_times(cumulative, times, before_zero=0.0, at_infinity=1.0)
 
     def cdf_gradient(self, time: float) -> np.ndarray:
-        """Return the derivatives of the distribution function at one time, by the parameters."""
-        knots, slopes = np.array([positive_number("time", time)]), np.array([[[1.0, 0.0]]])
-        return self._free_process.gradients(self.theta[None], knots, FOR_DENSITIES, slopes)[0]
+        """Return the derivatives of ``cdf`` at one ``time`` in generations, by the parameters."""
+        knots, adjoints = np.array([positive_number("time", time)]), np.array([[[1.0, 0.0]]])
+        return self._free_process.gradients(self.theta[None], knots, FOR_DENSITIES, adjoints)[0]
 
     def moments(self, power: int) -> np.ndarray:
         """Return the raw moments from the first to ``power``."""
@@ -122,11 +133,11 @@ class Coalescent:
         )
 
     def expectation(self) -> float:
-        """Return the mean."""
+        """Return the mean, in generations."""
         return float(self.moments(1)[0])
 
     def variance(self) -> float:
-        """Return the variance."""
+        """Return the variance, in generations squared."""
         mean, square = self.moments(2)
         return float(square - mean**2)
 
@@ -139,7 +150,12 @@ class Coalescent:
         return expectations.branch_lengths(self._process.timeline, self._numbers(), self._ploidy)
 
     def expected_sfs(self, *, theta: float | None = None, uL: float | None = None) -> Any:
-        """Return the joint spectrum as a ``moments.Spectrum``, scaled as ``tsneural.expected_sfs`` does."""
+        """Return the joint spectrum as a ``moments.Spectrum``.
+
+        Args:
+            theta: 4 N u L for diploids, with N the root's size; 1 by default.
+            uL: instead, the mutation rate per base and generation times the length in bases.
+        """
         if theta is not None and uL is not None:
             raise InputError("give theta or uL, not both")
         timeline, numbers = self._process.timeline, self._numbers()
@@ -150,7 +166,12 @@ class Coalescent:
         return import_moments().Spectrum(spectrum, pop_ids=timeline.sample_names)
 
     def sample(self, size: int, *, random_seed: int | None = None) -> np.ndarray:
-        """Draw times, by inverting the distribution function on a grid with steps of 0.5%."""
+        """Return draws of the time in generations, by inverting ``cdf`` on a grid with steps of 0.5%.
+
+        Args:
+            size: the number of draws.
+            random_seed: their seed.
+        """
         rng = np.random.default_rng(resolve_seed(random_seed))
         hazards, events = rng.standard_exponential(whole_number("size", size)), self._event_times()
         horizon = self.expectation()
@@ -162,14 +183,24 @@ class Coalescent:
         return np.interp(hazards, np.maximum.accumulate(np.clip(-survival, 0, MAX_DECAY)), grid)
 
     def likelihood(self, times: Any, *, num_bins: int = NUM_BINS) -> Likelihood:
-        """Return the function from parameters to the log-likelihood of independent times, and its gradient.
+        """Return the function from parameters to the log-likelihood, and its gradient.
 
         The times are binned, so that the gradient by the time of an event is right.
+
+        Args:
+            times: independent times to the common ancestor, in generations.
+            num_bins: the number of overlapping bins that they are put in.
         """
         return self._fit(times, num_bins).likelihood()
 
     def svgd(self, times: Any, *, num_bins: int = NUM_BINS, **options: Any) -> Posterior:
-        """Return the posterior given independent times. ``options`` go to ``tsneural.inference.svgd``."""
+        """Return the ``Posterior`` of the parameters.
+
+        Args:
+            times: independent times to the common ancestor, in generations.
+            num_bins: the number of overlapping bins that they are put in.
+            options: keywords of ``tsneural.svgd``, such as ``prior`` and ``random_seed``.
+        """
         return self._fit(times, num_bins).posterior(**options)
 
     def _fit(self, times: Any, num_bins: int) -> HistogramFit:

@@ -1,4 +1,9 @@
-"""Expected times, branch lengths and spectra under a demography, worked from the roots to the samples."""
+"""Expected times, branch lengths and spectra under a demography, worked from the roots to the samples.
+
+The k-th moment over k! of the reward r still to come, m_k, follows Kolmogorov's backward equation
+
+    -dm_k/dt = Q(t) m_k + r m_(k-1),    m_0 = 1.
+"""
 
 import itertools
 import math

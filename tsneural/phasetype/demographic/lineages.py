@@ -1,5 +1,8 @@
 """The structured coalescent of a demography's time slices, as chains that count lineages in demes.
 
+With k lineages in deme i, two coalesce at the rate k (k - 1) / (2 ploidy N_i(t)), and one moves to deme j
+at the rate k m_ij (Notohara 1990).
+
 Time runs backward here. Lineages may have two colours, for the spectrum: then a coalescence across
 colours ends the process. State 0 is its end, and state 1 integrates whatever is wired into it.
 """
@@ -43,7 +46,7 @@ class Jump(NamedTuple):
         """Return the entries for each row of numbers."""
         return self.coefficients * np.exp(np.log(self._factors(numbers)) @ self.powers.T)
 
-    def add_slopes(self, numbers: np.ndarray, by_log_entry: np.ndarray, by_number: np.ndarray) -> None:
+    def add_adjoints(self, numbers: np.ndarray, by_log_entry: np.ndarray, by_number: np.ndarray) -> None:
         by_factor = by_log_entry @ self.powers / self._factors(numbers)
         for i, share in enumerate(self.shares):
             by_number[:, share] += by_factor[:, i]

@@ -9,7 +9,7 @@ from tsneural.demography import Timeline
 from tsneural.errors import InputError
 from tsneural.phasetype.demographic.lineages import Stage, stages
 from tsneural.phasetype.demographic.spans import Precision
-from tsneural.phasetype.demographic.sweep import Program, pack, sweep, sweep_slopes
+from tsneural.phasetype.demographic.sweep import PackedStages, pack, sweep, sweep_adjoints
 
 MAX_CACHED_PROGRAMS = 64
 NUDGE = 1e-13  # parts times that are equal by chance, where the cut would hide a derivative
@@ -20,10 +20,10 @@ class Process:
 
     def __init__(self, timeline: Timeline, ploidy: float) -> None:
         self.timeline, self.ploidy = timeline, ploidy
-        self._programs: dict[bytes, tuple[list[Stage], Program]] = {}
+        self._programs: dict[bytes, tuple[list[Stage], PackedStages]] = {}
         self.structure(timeline.numbers())  # refuses at once a state space past the limit
 
-    def structure(self, numbers: np.ndarray) -> tuple[list[Stage], Program]:
+    def structure(self, numbers: np.ndarray) -> tuple[list[Stage], PackedStages]:
         key = self.timeline.order(numbers)
         if key not in self._programs:
             if len(self._programs) >= MAX_CACHED_PROGRAMS:
@@ -41,22 +41,24 @@ class Process:
         return readings
 
     def gradients(
-        self, points: np.ndarray, knots: np.ndarray, precision: Precision, slopes: np.ndarray
+        self, points: np.ndarray, knots: np.ndarray, precision: Precision, adjoints: np.ndarray
     ) -> np.ndarray:
-        """Map slopes by each knot's mass and area to slopes by the parameters."""
+        """Map adjoints of each knot's mass and area to adjoints of the parameters."""
         gradients = np.zeros_like(points)
         nudged = points * (1 - NUDGE * np.arange(1, points.shape[1] + 1))
         for rows, numbers, parts, program in self._groups(nudged):
             entries = _entries(parts, numbers)
-            by_number, by_entry = sweep_slopes(program, numbers, entries, knots, precision, slopes[rows])
+            by_number, by_entry = sweep_adjoints(program, numbers, entries, knots, precision, adjoints[rows])
             by_logs = np.split(by_entry * entries, program.jump_bounds[1:-1], axis=1)
             for part, by_log_entry in zip(parts, by_logs, strict=True):
                 if part.jump.shares:
-                    part.jump.add_slopes(numbers, by_log_entry, by_number)
+                    part.jump.add_adjoints(numbers, by_log_entry, by_number)
             gradients[rows] = by_number @ self.timeline.matrix
         return gradients
 
-    def _groups(self, points: np.ndarray) -> Iterator[tuple[list[int], np.ndarray, list[Stage], Program]]:
+    def _groups(
+        self, points: np.ndarray
+    ) -> Iterator[tuple[list[int], np.ndarray, list[Stage], PackedStages]]:
         timeline = self.timeline
         numbers = timeline.offset + points @ timeline.matrix.T
         is_valid: Any = np.ones(len(points), bool)

@@ -1,5 +1,9 @@
 """How much of each rate acts over a span of time, in steps of constant rates, and the gradient of that.
 
+    p(t + h) = p(t) exp(h (c Q1 + d Q2)) exp(h (d Q1 + c Q2)),    c, d = 1/4 +- sqrt(3) / 6
+
+with Q1 and Q2 the generators at the earlier and the later Gauss point (Blanes and Moan 2006).
+
 Changing sizes take fourth-order commutator-free Magnus steps: two constant halves, each a weighted
 mean of the rates at two Gauss points.
 """
@@ -51,16 +55,21 @@ def rate(channel: np.ndarray, numbers: np.ndarray, time: float, ploidy: float) -
 
 
 @jit(error_model="numpy")
-def _add_rate_slopes(
-    channel: np.ndarray, numbers: np.ndarray, time: float, ploidy: float, slope: float, by_number: np.ndarray
+def _add_rate_adjoints(
+    channel: np.ndarray,
+    numbers: np.ndarray,
+    time: float,
+    ploidy: float,
+    adjoint: float,
+    by_number: np.ndarray,
 ) -> float:
-    """Add a slope by a channel's rate to those by the numbers, and return the slope by ``time``."""
+    """Add an adjoint of a channel's rate to those of the numbers, and return the adjoint of ``time``."""
     if channel[0] == MIGRATION:
-        by_number[channel[1]] += slope
+        by_number[channel[1]] += adjoint
     if channel[0] < CONSTANT:
         return 0.0
     size, elapsed = _size(channel, numbers, time)
-    by_size, start, end = -slope / (ploidy * size * size), numbers[channel[1]], numbers[channel[2]]
+    by_size, start, end = -adjoint / (ploidy * size * size), numbers[channel[1]], numbers[channel[2]]
     is_linear = channel[0] == LINEAR
     by_number[channel[1]] += by_size * (1 - elapsed) * (1 if is_linear else size / start)
     by_number[channel[2]] += by_size * elapsed * (1 if is_linear else size / end)
@@ -129,25 +138,27 @@ def exposures(
 
 
 @jit(error_model="numpy")
-def add_exposure_slopes(
+def add_exposure_adjoints(
     channels: np.ndarray,
     numbers: np.ndarray,
     start: float,
     end: float,
     ploidy: float,
-    slopes: np.ndarray,
+    adjoints: np.ndarray,
     by_number: np.ndarray,
 ) -> tuple[float, float]:
-    """Add slopes by ``exposures`` to those by the numbers, and return the slopes by the span's two ends."""
-    steps, by_start, by_end = len(slopes) // 2, 0.0, 0.0
+    """Add adjoints of ``exposures`` to those of the numbers, and return those of the span's two ends."""
+    steps, by_start, by_end = len(adjoints) // 2, 0.0, 0.0
     own, other = _mixture(steps)
-    for row in range(len(slopes)):
+    for row in range(len(adjoints)):
         place = _node(steps, row)
         time = start + place * (end - start)
         for i in range(len(channels)):
-            slope = own * slopes[row, i] + other * slopes[row ^ 1 if steps else row, i]
-            by_length = slope * rate(channels[i], numbers, time, ploidy)
-            by_time = _add_rate_slopes(channels[i], numbers, time, ploidy, slope * (end - start), by_number)
+            adjoint = own * adjoints[row, i] + other * adjoints[row ^ 1 if steps else row, i]
+            by_length = adjoint * rate(channels[i], numbers, time, ploidy)
+            by_time = _add_rate_adjoints(
+                channels[i], numbers, time, ploidy, adjoint * (end - start), by_number
+            )
             by_start += by_time * (1 - place) - by_length
             by_end += by_time * place + by_length
     return by_start, by_end

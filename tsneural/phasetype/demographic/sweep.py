@@ -1,4 +1,8 @@
-"""Following the lineages back through a demography's stages, stopping at given times, and the gradient."""
+"""Following the lineages back through a demography's stages, stopping at given times, and the gradient.
+
+The chances p of the states of the structured coalescent follow Kolmogorov's forward equation,
+dp/dt = p Q(t), within a stage, and p <- p J at the events between stages.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +12,21 @@ import numpy as np
 
 from tsneural.jit import jit
 from tsneural.phasetype.demographic.lineages import ENDED, FIRST_LIVE, INTEGRAL, Stage
-from tsneural.phasetype.demographic.spans import Precision, add_exposure_slopes, count_steps, exposures, rate
-from tsneural.phasetype.numerics.propagator import advance, advance_slopes
+from tsneural.phasetype.demographic.spans import (
+    Precision,
+    add_exposure_adjoints,
+    count_steps,
+    exposures,
+    rate,
+)
+from tsneural.phasetype.numerics.propagator import advance, advance_adjoints
 
 # The readings at each knot. Mass is what has ended since the knot before, and area its integral over
 # that interval. Survival and density are logarithms.
 MASS, AREA, SURVIVAL, DENSITY = range(4)
 
 
-class Program(NamedTuple):
+class PackedStages(NamedTuple):
     """Stages packed into flat arrays. Each ``*_bounds`` gives where every stage's part begins."""
 
     times: np.ndarray
@@ -36,7 +46,7 @@ class Program(NamedTuple):
     ploidy: float
 
 
-def pack(stages: Sequence[Stage], ploidy: float) -> Program:
+def pack(stages: Sequence[Stage], ploidy: float) -> PackedStages:
     """Return the program that also integrates the mass that has ended, by a first edge on the clock."""
 
     def bounds(lengths: list[int]) -> np.ndarray:
@@ -45,7 +55,7 @@ def pack(stages: Sequence[Stage], ploidy: float) -> Program:
     def edges(field: str, first: int, dtype: type) -> np.ndarray:
         return np.concatenate([np.append(first, getattr(stage, field)) for stage in stages]).astype(dtype)
 
-    return Program(
+    return PackedStages(
         np.array([stage.time for stage in stages]),
         np.array([stage.size for stage in stages]),
         bounds([1 + len(stage.sources) for stage in stages]),
@@ -76,7 +86,7 @@ class _Part(NamedTuple):
 
 
 @jit(error_model="numpy")
-def _part(program: Program, stage: int) -> _Part:
+def _part(program: PackedStages, stage: int) -> _Part:
     """Return one stage's arrays, with room for the weights of a step."""
     first, last = program.edge_bounds[stage], program.edge_bounds[stage + 1]
     low, high = program.channel_bounds[stage], program.channel_bounds[stage + 1]
@@ -116,7 +126,7 @@ class _Span(NamedTuple):
 
 @jit(error_model="numpy")
 def _forward(
-    program: Program,
+    program: PackedStages,
     numbers: np.ndarray,
     entries: np.ndarray,
     knots: np.ndarray,
@@ -195,7 +205,7 @@ def _read(
 
 @jit(error_model="numpy")
 def sweep(
-    program: Program, numbers: np.ndarray, entries: np.ndarray, knots: np.ndarray, precision: Precision
+    program: PackedStages, numbers: np.ndarray, entries: np.ndarray, knots: np.ndarray, precision: Precision
 ) -> np.ndarray:
     """Return the readings at ascending ``knots``, for each row of numbers and of the jumps' entries."""
     readings, records = np.zeros((len(numbers), len(knots), 4)), len(numbers) < 0  # a bool, not a literal
@@ -205,30 +215,30 @@ def sweep(
 
 
 @jit(error_model="numpy")
-def sweep_slopes(
-    program: Program,
+def sweep_adjoints(
+    program: PackedStages,
     numbers: np.ndarray,
     entries: np.ndarray,
     knots: np.ndarray,
     precision: Precision,
-    slopes: np.ndarray,
+    adjoints: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Map slopes by each knot's mass and area to slopes by the numbers and by the entries."""
+    """Map adjoints of each knot's mass and area to adjoints of the numbers and of the entries."""
     by_number, by_entry = np.zeros(numbers.shape), np.zeros(entries.shape)
     readings, records = np.zeros((len(knots), 4)), len(numbers) > 0
     for row in range(len(numbers)):
         tape = _forward(program, numbers[row], entries[row], knots, precision, readings, records)
-        _backward(program, numbers[row], entries[row], tape, slopes[row], by_number[row], by_entry[row])
+        _backward(program, numbers[row], entries[row], tape, adjoints[row], by_number[row], by_entry[row])
     return by_number, by_entry
 
 
 @jit(error_model="numpy")
 def _backward(
-    program: Program,
+    program: PackedStages,
     numbers: np.ndarray,
     entries: np.ndarray,
     tape: list[_Span],
-    slopes: np.ndarray,
+    adjoints: np.ndarray,
     by_number: np.ndarray,
     by_entry: np.ndarray,
 ) -> None:
@@ -238,19 +248,19 @@ def _backward(
         if span.knot >= 0:
             for i in range(len(by_vector)):
                 by_vector[i] = (
-                    by_vector[i] / span.mass if i >= FIRST_LIVE else slopes[span.knot, i] * span.scale
+                    by_vector[i] / span.mass if i >= FIRST_LIVE else adjoints[span.knot, i] * span.scale
                 )
         by_exposure = np.zeros(span.exposures.shape)
         for row in range(len(by_exposure) - 1, -1, -1):
             _load_step(part, span.exposures[row])
-            by_vector, by_weight, by_leaving = advance_slopes(
+            by_vector, by_weight, by_leaving = advance_adjoints(
                 span.vectors[row], by_vector, part.sources, part.targets, part.weights, part.leaves
             )
             by_leaving[ENDED] = 0
             for edge in range(len(by_weight)):
-                slope = by_weight[edge] + by_leaving[part.sources[edge]]
-                by_exposure[row, part.edge_channels[edge]] += slope * part.coefficients[edge]
-        by_start, by_end = add_exposure_slopes(
+                adjoint = by_weight[edge] + by_leaving[part.sources[edge]]
+                by_exposure[row, part.edge_channels[edge]] += adjoint * part.coefficients[edge]
+        by_start, by_end = add_exposure_adjoints(
             part.channels, numbers, span.start, span.end, program.ploidy, by_exposure, by_number
         )
         if span.knot < 0:

@@ -10,9 +10,18 @@ MAX_SAMPLES = 100  # far past any limit on states; counts must fit a byte
 
 
 def block_counting(num_samples: int, *, max_states: int = MAX_STATES) -> Graph:
-    """Return the standard coalescent of ``num_samples`` genomes. Its parameter is a pair's coalescence rate.
+    """Build the standard coalescent, whose states count at ``i`` the lineages with ``i + 1`` descendants.
 
-    Entry ``i`` of a state counts the lineages with ``i + 1`` descendants.
+    Args:
+        num_samples: the number of genomes.
+        max_states: the number of states past which the graph is refused.
+
+    Returns:
+        A ``Graph`` whose one parameter is the coalescence rate of a pair.
+
+    Example:
+        >>> graph = block_counting(10)
+        >>> graph.expectation(graph.states().T[:-1])  # the branch lengths of the spectrum
     """
     whole_number("num_samples", num_samples, minimum=2)
     if num_samples > MAX_SAMPLES or _num_partitions(num_samples) > whole_number("max_states", max_states):

@@ -1,4 +1,8 @@
-"""The distribution of a lumped chain's accumulated reward, or of the mutations on it, at any parameters."""
+"""The distribution of a lumped chain's accumulated reward, or of the mutations on it, at any parameters.
+
+A reward r(i) a unit of time turns the generator S into diag(1 / r) S, after states without reward are
+eliminated; the reward is then phase-type itself (Bladt and Nielsen 2017).
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,8 +11,8 @@ import numpy as np
 
 from tsneural.errors import InputError
 from tsneural.phasetype.graphs.lumping import Chain
-from tsneural.phasetype.graphs.weights import Weights, is_rate
-from tsneural.phasetype.numerics import ladder
+from tsneural.phasetype.graphs.weights import EdgeRates, is_rate
+from tsneural.phasetype.numerics import squaring
 
 SPARSE_FROM = 100  # states
 MAX_DENSE_STATES = 1500
@@ -20,7 +24,7 @@ MAX_SPARSE_STEPS = 10_000
 class Distribution:
     """With a ``mutation_rate``, values are Poisson counts on the reward. Points are rows of parameters."""
 
-    def __init__(self, chain: Chain, weights: Weights, mutation_rate: float | None = None) -> None:
+    def __init__(self, chain: Chain, weights: EdgeRates, mutation_rate: float | None = None) -> None:
         self.chain, self.weights, self.mutation_rate = chain, weights, mutation_rate
         needs_matrix = mutation_rate is not None or not chain.rewards.all()
         self._is_sparse = chain.size >= SPARSE_FROM and not needs_matrix
@@ -73,56 +77,56 @@ class Distribution:
     def _chunks(self, num_points: int, num_values: int) -> Iterator[tuple[slice, slice]]:
         size = self.chain.size
         width = max(1, min(num_values, 4096))
-        per_point = width * (size + ladder.EXTRA_TERMS) + 4 * size**2 + len(self.weights.rows)
+        per_point = width * (size + squaring.EXTRA_TERMS) + 4 * size**2 + len(self.weights.rows)
         height = 1 if self._is_sparse else max(1, CHUNK_NUMBERS // per_point)
         for row in range(0, num_points, height):
             for column in range(0, num_values, width):
                 yield slice(row, row + height), slice(column, column + width)
 
-    def _rates(self, points: np.ndarray) -> tuple[np.ndarray, ladder.PullBack]:
+    def _rates(self, points: np.ndarray) -> tuple[np.ndarray, squaring.PullBack]:
         """Return the rates of the chain's edges, all -1 for a point at which some rate is not allowed."""
         chain = self.chain
         rates, pull_back = self.weights.rates(points)
         allowed = is_rate(rates).all(axis=1, keepdims=True)
-        return np.where(allowed, rates[:, chain.rows] * chain.multiples, -1), lambda slopes: pull_back(
-            _sum_into(chain.rows, slopes * chain.multiples, rates.shape[1])
+        return np.where(allowed, rates[:, chain.rows] * chain.multiples, -1), lambda adjoints: pull_back(
+            _sum_into(chain.rows, adjoints * chain.multiples, rates.shape[1])
         )
 
-    def _matrices(self, rates: np.ndarray) -> tuple[np.ndarray, ladder.PullBack]:
+    def _matrices(self, rates: np.ndarray) -> tuple[np.ndarray, squaring.PullBack]:
         chain, side = self.chain, self.chain.size + 1
         cells, diagonal = chain.sources * side + chain.targets, chain.sources * (side + 1)
         matrices = _sum_into(cells, rates, side**2) - _sum_into(diagonal, rates, side**2)
         matrices[:, -side:] = chain.start
-        matrices, pull_back = ladder.with_rewards(matrices.reshape(-1, side, side), chain.rewards)
+        matrices, pull_back = squaring.with_rewards(matrices.reshape(-1, side, side), chain.rewards)
 
-        def to_edges(slopes: np.ndarray) -> np.ndarray:
-            flat = pull_back(slopes).reshape(len(slopes), -1)
+        def to_edges(adjoints: np.ndarray) -> np.ndarray:
+            flat = pull_back(adjoints).reshape(len(adjoints), -1)
             return flat[:, cells] - flat[:, diagonal]
 
         return matrices, to_edges
 
     def _log_density(
         self, points: np.ndarray, values: np.ndarray, with_atom: bool
-    ) -> tuple[np.ndarray, ladder.PullBack]:
+    ) -> tuple[np.ndarray, squaring.PullBack]:
         rates, to_points = self._rates(points)
         allowed, rates = rates[:, :1] >= 0, np.abs(rates)
         if self._is_sparse:
             logs, _, to_rates = _sparse_sweep(self.chain, rates[0], values)
-            return np.where(allowed, logs, -np.inf), lambda slopes: to_points(to_rates(slopes[0])[None])
+            return np.where(allowed, logs, -np.inf), lambda adjoints: to_points(to_rates(adjoints[0])[None])
         matrices, to_rates = self._matrices(rates)
         if self.mutation_rate is not None:
-            logs, to_matrices = ladder.log_pmf(matrices, values, self.mutation_rate)
+            logs, to_matrices = squaring.log_pmf(matrices, values, self.mutation_rate)
         elif with_atom and not values.all() and matrices[:, -1, -1].any():
             logs, to_matrices = _with_atom(matrices, values, self.chain.depth)
         else:
-            logs, to_matrices = ladder.log_density(matrices, values, self.chain.depth)
-        return np.where(allowed, logs, -np.inf), lambda slopes: to_points(to_rates(to_matrices(slopes)))
+            logs, to_matrices = squaring.log_density(matrices, values, self.chain.depth)
+        return np.where(allowed, logs, -np.inf), lambda adjoints: to_points(to_rates(to_matrices(adjoints)))
 
     def _cdf(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
         rates = np.abs(self._rates(points)[0])
         if self._is_sparse:
             return _sparse_sweep(self.chain, rates[0], values)[1]
-        return ladder.cdf(self._matrices(rates)[0], values, self.chain.depth)
+        return squaring.cdf(self._matrices(rates)[0], values, self.chain.depth)
 
 
 def _sum_into(columns: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
@@ -130,13 +134,13 @@ def _sum_into(columns: np.ndarray, values: np.ndarray, width: int) -> np.ndarray
     return np.bincount(cells.ravel(), values.ravel(), width * len(values)).reshape(-1, width)
 
 
-def _with_atom(matrices: np.ndarray, values: np.ndarray, depth: int) -> tuple[np.ndarray, ladder.PullBack]:
+def _with_atom(matrices: np.ndarray, values: np.ndarray, depth: int) -> tuple[np.ndarray, squaring.PullBack]:
     atom, is_zero = matrices[:, -1, -1:], values == 0
-    logs, pull_back = ladder.log_density(matrices, np.where(is_zero, values.max() or 1, values), depth)
+    logs, pull_back = squaring.log_density(matrices, np.where(is_zero, values.max() or 1, values), depth)
 
-    def to_matrices(slopes: np.ndarray) -> np.ndarray:
-        result = pull_back(slopes * ~is_zero)
-        result[:, -1, -1] = (slopes / atom)[:, is_zero].sum(axis=1)
+    def to_matrices(adjoints: np.ndarray) -> np.ndarray:
+        result = pull_back(adjoints * ~is_zero)
+        result[:, -1, -1] = (adjoints / atom)[:, is_zero].sum(axis=1)
         return result
 
     return np.where(is_zero, np.log(atom), logs), to_matrices
@@ -144,9 +148,9 @@ def _with_atom(matrices: np.ndarray, values: np.ndarray, depth: int) -> tuple[np
 
 def _sparse_sweep(
     chain: Chain, rates: np.ndarray, times: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, ladder.PullBack]:
-    """Step through ascending times. Return log densities, the CDF, and a map of the former's slopes."""
-    from tsneural.phasetype.numerics.propagator import advance, advance_slopes
+) -> tuple[np.ndarray, np.ndarray, squaring.PullBack]:
+    """Step through ascending times. Return log densities, the CDF, and a map of the former's adjoints."""
+    from tsneural.phasetype.numerics.propagator import advance, advance_adjoints
 
     speeds = 1 / chain.rewards[chain.sources]
     rates, size, ends = rates * speeds, chain.size + 1, chain.targets == chain.size
@@ -173,15 +177,15 @@ def _sparse_sweep(
         else:
             logs[i], cdf[i] = -np.inf, 1
 
-    def pull_back(slopes: np.ndarray) -> np.ndarray:
+    def pull_back(adjoints: np.ndarray) -> np.ndarray:
         by_vector, by_rate, after = np.zeros(size), np.zeros(len(rates)), vector
         for before, length, mass, i in reversed(tape):
             if i >= 0:
-                share = slopes[i] / (after @ exits)
+                share = adjoints[i] / (after @ exits)
                 by_vector += share * exits
                 by_rate += share * after[chain.sources] * ends
             by_vector[-1] = 0
-            step = advance_slopes(before, by_vector / mass, *edges, rates * length, leaves * length)
+            step = advance_adjoints(before, by_vector / mass, *edges, rates * length, leaves * length)
             by_vector, after = step[0], before
             by_rate += length * (step[1] + step[2][chain.sources])
         return by_rate * speeds

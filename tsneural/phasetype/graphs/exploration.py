@@ -37,10 +37,20 @@ class Started:
 
 
 def with_ipv(ipv: Any, *, vectorized: bool = False) -> Callable[[Callable[..., Any]], Started]:
-    """Give a callback its initial state, or a list of ``[state, probability]`` pairs.
+    """Give a callback its initial probability vector.
 
-    A ``vectorized`` callback takes many states as rows, in the integer type of ``ipv``, and returns
-    three arrays with a row for each edge: the row of its source, its next state, and its coefficients.
+    Args:
+        ipv: the initial state, or a list of ``[state, probability]`` pairs.
+        vectorized: whether the callback takes many states as rows, in the integer type of ``ipv``, and
+            returns three arrays with a row for each edge: its source's row, next state and coefficients.
+
+    Returns:
+        A decorator, whose result ``Graph`` takes.
+
+    Example:
+        >>> @with_ipv([4])
+        ... def lineages(n):
+        ...     return [[n - 1, [n[0] * (n[0] - 1) / 2]]] if n[0] > 1 else []
     """
     return functools.partial(Started, ipv=ipv, vectorized=vectorized)
 

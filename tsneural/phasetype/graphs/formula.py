@@ -71,7 +71,7 @@ class Formula:
             raise InputError(f"a weight formula must be text, like 'c0 * t0', not {text!r:.80}")
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"the weight formula is over the limit of {MAX_CHARACTERS:,} characters")
-        parser = _Parser(text)
+        parser = _FormulaParser(text)
         self.text, self._root = text, parser.parse()
         self.num_parameters, self.num_coefficients = parser.counts["t"], parser.counts["c"]
         self.is_linear = _degree(self._root) == 1  # in the coefficients
@@ -79,20 +79,20 @@ class Formula:
     def rates(
         self, points: np.ndarray, coefficients: np.ndarray
     ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """Return a rate for each point and row of coefficients, and a map of their slopes to the points'."""
+        """Return a rate for each point and row of coefficients, and their vector-Jacobian product."""
         with np.errstate(all="ignore"):
             value, backward = _evaluate(self._root, points, coefficients)
 
-        def pull_back(slopes: np.ndarray) -> np.ndarray:
+        def pull_back(adjoints: np.ndarray) -> np.ndarray:
             gradients = np.zeros_like(points)
             with np.errstate(all="ignore"):
-                backward(slopes, gradients)
+                backward(adjoints, gradients)
             return gradients
 
         return np.broadcast_to(value, (len(points), len(coefficients))), pull_back
 
 
-class _Parser:
+class _FormulaParser:
     def __init__(self, text: str) -> None:
         self._tokens = [(match[0], match.start()) for match in _TOKEN.finditer(text)] + [("", len(text))]
         self._position = self._depth = 0
@@ -210,11 +210,11 @@ def _degree(node: _Node) -> float:
     return np.inf
 
 
-_Backward = Callable[[np.ndarray, np.ndarray], None]  # adds a node's slopes to the parameters' gradients
+_Backward = Callable[[np.ndarray, np.ndarray], None]  # adds a node's adjoints to the parameters' gradients
 
 
 def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A product in which zero wins over infinity, as in the slope of sqrt(c0 * t0) where c0 is 0."""
+    """A product in which zero wins over infinity, as in the derivative of sqrt(c0 * t0) where c0 is 0."""
     return np.where((a == 0) | (b == 0), 0, a * b)
 
 
@@ -223,8 +223,8 @@ def _evaluate(node: _Node, points: np.ndarray, rows: np.ndarray) -> tuple[np.nda
         return _select(node, points, rows)
     if node.kind == "t":
 
-        def accumulate(slopes: np.ndarray, gradients: np.ndarray) -> None:
-            gradients[:, int(node.value)] += slopes.sum(axis=1)
+        def accumulate(adjoints: np.ndarray, gradients: np.ndarray) -> None:
+            gradients[:, int(node.value)] += adjoints.sum(axis=1)
 
         return points[:, int(node.value), None], accumulate
     if not node.arguments:
@@ -236,26 +236,26 @@ def _evaluate(node: _Node, points: np.ndarray, rows: np.ndarray) -> tuple[np.nda
     if node.kind != "chain":
         value = _SMOOTH[node.kind][0](*values)
 
-        def backward(slopes: np.ndarray, gradients: np.ndarray) -> None:
+        def backward(adjoints: np.ndarray, gradients: np.ndarray) -> None:
             for partial, pass_on in zip(_SMOOTH[node.kind][1](*values, value), backwards, strict=True):
-                pass_on(_times(slopes, partial), gradients)
+                pass_on(_times(adjoints, partial), gradients)
 
         return value, backward
     totals = [values[0]]
     for operator, operand in zip(node.operators, values[1:], strict=True):
         totals.append(_SMOOTH[operator][0](totals[-1], operand))
 
-    def unwind(slopes: np.ndarray, gradients: np.ndarray) -> None:
+    def unwind(adjoints: np.ndarray, gradients: np.ndarray) -> None:
         for i in range(len(node.operators), 0, -1):
             left, right = _SMOOTH[node.operators[i - 1]][1](totals[i - 1], values[i], totals[i])
-            backwards[i](_times(slopes, right), gradients)
-            slopes = _times(slopes, left)
-        backwards[0](slopes, gradients)
+            backwards[i](_times(adjoints, right), gradients)
+            adjoints = _times(adjoints, left)
+        backwards[0](adjoints, gradients)
 
     return totals[-1], unwind
 
 
-def _constant(slopes: np.ndarray, gradients: np.ndarray) -> None:
+def _constant(adjoints: np.ndarray, gradients: np.ndarray) -> None:
     return None
 
 
@@ -267,8 +267,8 @@ def _select(node: _Node, points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarr
         value[:, chosen], pass_on = _evaluate(branch, points, rows[chosen])
         branches.append((chosen, pass_on))
 
-    def backward(slopes: np.ndarray, gradients: np.ndarray) -> None:
+    def backward(adjoints: np.ndarray, gradients: np.ndarray) -> None:
         for chosen, pass_on in branches:
-            pass_on(slopes[:, chosen], gradients)
+            pass_on(adjoints[:, chosen], gradients)
 
     return value, backward

@@ -16,7 +16,7 @@ from tsneural.phasetype.graphs.formula import Formula
 from tsneural.phasetype.graphs.lumping import Chain, jumps_from, jumps_to_absorption, lump
 from tsneural.phasetype.graphs.observations import Observations, as_numbers, at_times
 from tsneural.phasetype.graphs.simulation import simulate
-from tsneural.phasetype.graphs.weights import WeightCallback, Weights
+from tsneural.phasetype.graphs.weights import EdgeRates, WeightCallback
 from tsneural.seeds import resolve_seed
 
 if TYPE_CHECKING:
@@ -32,14 +32,24 @@ Rewards = Sequence[Any] | np.ndarray | Callable[[np.ndarray], Any] | None
 class Graph:
     """The time until a continuous-time Markov chain is absorbed, and the rewards gathered on the way.
 
-    ``callback`` maps a state, an integer array, to ``[next_state, coefficients]`` pairs, and to none
-    where the process ends. ``@with_ipv`` or ``ipv`` gives the start, and other keywords go to the
-    callback. An edge's rate is the inner product of the parameters with its first ``theta_dim``
-    coefficients, unless ``weight_formula`` or ``weight_callback(theta, coefficients)`` gives it.
-    Parameters are 1 until ``update_weights``.
+    Times are in the reciprocal of the rates' unit, and parameters are 1 until ``update_weights``. The
+    methods' ``rewards`` are what each state earns in a unit of time: a number for each of ``states()``,
+    several such rows, or a function of a state. Without them every state earns 1, which gives the time.
 
-    ``rewards`` is a number for each of ``states()``, several such rows, or a function of a state.
-    Without it every state earns 1, so the reward is the time.
+    Args:
+        callback: maps a state, an integer array, to ``[next_state, coefficients]`` pairs, and to none where
+            the process ends.
+        ipv: the initial state, or ``[state, probability]`` pairs, unless ``@with_ipv`` gives them.
+        theta_dim: the number of parameters. A rate is their inner product with that many coefficients.
+        weight_formula: text that gives a rate instead, such as ``"c0 / t0"``.
+        weight_callback: a function of ``(theta, coefficients)`` that gives a rate instead.
+        max_states: the number of states past which the graph is refused.
+        keywords: passed on to ``callback``.
+
+    Example:
+        >>> graph = Graph(lambda n: [[n - 1, [n[0] * (n[0] - 1) / 2]]] if n[0] > 1 else [], ipv=[4])
+        >>> graph.update_weights([2.0])
+        >>> graph.expectation()
     """
 
     def __init__(
@@ -70,10 +80,12 @@ class Graph:
 
     @property
     def num_states(self) -> int:
+        """The number of states, absorbing ones included."""
         return len(self._space.states)
 
     @property
     def num_edges(self) -> int:
+        """The number of transitions."""
         return len(self._space.sources)
 
     def states(self) -> np.ndarray:
@@ -110,7 +122,13 @@ class Graph:
         weight_formula: str | None = None,
         weight_callback: WeightCallback | None = None,
     ) -> None:
-        """Set the parameters and, if one is given, the rule for the rates. A refusal changes nothing."""
+        """Set the parameters and, if one is given, the rule for the rates. A refusal changes nothing.
+
+        Args:
+            theta: a value for each parameter.
+            weight_formula: text that gives the rates from now on.
+            weight_callback: a function of ``(theta, coefficients)`` that does so.
+        """
         graph = self._with_rule(weight_formula, weight_callback)
         vector = np.array(as_numbers("the parameters", theta), ndmin=1)
         if vector.shape != (graph.theta_dim,) or not np.isfinite(vector).all():
@@ -134,7 +152,7 @@ class Graph:
         return moments[..., 1] - moments[..., 0] ** 2
 
     def moments(self, power: int, rewards: Rewards = None) -> np.ndarray:
-        """Return the raw moments from the first to ``power``, along the last axis."""
+        """Return the raw moments of the time or ``rewards``, first to ``power``, on the last axis."""
         return self._occupancy.moments(self._rewards(rewards), whole_number("power", power))
 
     def covariance(self, rewards: Rewards, other: Rewards = None) -> Any:
@@ -146,21 +164,21 @@ class Graph:
         return matrix.reshape(first.shape[:-1] + second.shape[:-1])[()]
 
     def log_pdf(self, times: Any, rewards: Rewards = None) -> Any:
-        """Return the log density. A reward can be exactly 0, with probability ``cdf(0)``."""
+        """Return the log density at ``times``. Total ``rewards`` can be exactly 0, with chance ``cdf(0)``."""
         log_density = functools.partial(self._one(rewards).log_density, self.theta[None])
         return at_times(lambda t: log_density(t)[0], times, before_zero=-np.inf, at_infinity=-np.inf)
 
     def pdf(self, times: Any, rewards: Rewards = None) -> Any:
-        """Return the density."""
+        """Return the density at ``times``, of the time or of the total of one row of ``rewards``."""
         return np.exp(self.log_pdf(times, rewards))
 
     def cdf(self, times: Any, rewards: Rewards = None) -> Any:
-        """Return the distribution function."""
+        """Return the chance that the time, or the total of one row of ``rewards``, is at most ``times``."""
         cdf = functools.partial(self._one(rewards).cdf, self.theta[None])
         return at_times(lambda t: cdf(t)[0], times, before_zero=0.0, at_infinity=1.0)
 
     def pmf(self, counts: Any, rewards: Rewards = None, *, mutation_rate: float) -> Any:
-        """Return the chances of these numbers of mutations, which fall at this rate on the reward."""
+        """Return the chances of these ``counts`` of mutations, at ``mutation_rate`` a unit of ``rewards``."""
         distribution = self._one(rewards, positive_number("mutation_rate", mutation_rate))
 
         def masses(values: np.ndarray) -> np.ndarray:
@@ -176,9 +194,13 @@ class Graph:
         mutation_rate: float | None = None,
         random_seed: int | None = None,
     ) -> np.ndarray:
-        """Draw times or rewards or, given a ``mutation_rate``, the numbers of mutations on them.
+        """Return draws of the time or the reward or, given a ``mutation_rate``, of the mutations on it.
 
-        Several rows of rewards give a column each, and the values in a row come from the same path.
+        Args:
+            size: the number of draws.
+            rewards: what each state earns. Several rows give a column each, from the same path.
+            mutation_rate: mutations for each unit of reward.
+            random_seed: the seed of the draws.
         """
         size, table = whole_number("size", size), self._rewards(rewards, signed=mutation_rate is None)
         rate = None if mutation_rate is None else positive_number("mutation_rate", mutation_rate)
@@ -192,14 +214,24 @@ class Graph:
     ) -> Likelihood:
         """Return the function from parameters to the log-likelihood of observations, and its gradient.
 
-        With several rows of rewards, ``observed`` has a column for each, and NaN where one is missing.
+        Args:
+            observed: times, rewards or counts; a column for each row of ``rewards``, with NaN where missing.
+            rewards: what each state earns in a unit of time; by default 1.
+            mutation_rate: mutations for each unit of reward, if the observations are counts of them.
         """
         return self._observations(observed, rewards, mutation_rate).likelihood()
 
     def method_of_moments(
         self, observed: Any, rewards: Rewards = None, *, mutation_rate: float | None = None, **options: Any
     ) -> np.ndarray:
-        """Return the parameters that best match the observed moments. It takes ``fixed`` and ``tied``."""
+        """Return the positive parameters that best match the observed moments.
+
+        Args:
+            observed: times, rewards or counts; a column for each row of ``rewards``, with NaN where missing.
+            rewards: what each state earns in a unit of time; by default 1.
+            mutation_rate: mutations for each unit of reward, if the observations are counts of them.
+            options: ``fixed`` and ``tied``, as in ``tsneural.svgd``.
+        """
         return fitting.match_moments(
             self._observations(observed, rewards, mutation_rate), self.theta, **options
         )
@@ -216,16 +248,24 @@ class Graph:
         positive_params: bool = True,
         **options: Any,
     ) -> Posterior:
-        """Return the posterior of the parameters. ``options`` are those of ``tsneural.inference.svgd``.
+        """Return the ``Posterior`` of the parameters. The graph does not change.
 
-        The graph does not change: a formula or callback given here serves this fit alone.
+        Args:
+            observed: times, rewards or counts; a column for each row of ``rewards``, with NaN where missing.
+            rewards: what each state earns in a unit of time; by default 1.
+            mutation_rate: mutations for each unit of reward, if the observations are counts of them.
+            weight_formula: text that gives the rates, for this fit alone.
+            weight_callback: a function that gives the rates, for this fit alone.
+            theta_init: where to start. By default the fit finds its own start.
+            positive_params: whether to keep the parameters above zero.
+            options: keywords of ``tsneural.svgd``, such as ``prior`` and ``random_seed``.
         """
         graph = self._with_rule(weight_formula, weight_callback)
         likelihood = graph.likelihood(observed, rewards, mutation_rate=mutation_rate)
         return fitting.posterior(likelihood, graph.theta, theta_init, positive_params, **options)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
-        """Draw the states from left to right, with the current rates on the edges."""
+        """Draw the states from left to right with the current rates, on ``ax`` or on a new figure."""
         from tsneural.phasetype.graphs.plots import plot_graph
 
         return plot_graph(self._space, self._rates, ax)
@@ -275,8 +315,8 @@ class Graph:
         return jumps_to_absorption(self._space)
 
     @functools.cached_property
-    def _weights(self) -> Weights:
-        return Weights(self._distinct[0], self._rule, self.theta_dim)
+    def _weights(self) -> EdgeRates:
+        return EdgeRates(self._distinct[0], self._rule, self.theta_dim)
 
     @functools.cached_property
     def _rates(self) -> np.ndarray:

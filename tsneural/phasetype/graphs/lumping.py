@@ -1,4 +1,11 @@
-"""Merging states that no parameter value can tell apart."""
+"""Merging states that no parameter value can tell apart.
+
+States i and j merge if they earn the same reward and, for every class C of the partition,
+
+    sum over k in C of q(i, k) = sum over k in C of q(j, k)
+
+at all parameters. This is ordinary lumpability (Kemeny and Snell 1960, Finite Markov Chains).
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,10 @@
-"""The likelihood of observed times or counts under a graph. Its cost does not grow with their number."""
+"""The likelihood of observed times or counts under a graph. Its cost does not grow with their number.
+
+    sum over i of log f(t_i) = sum over nodes j of w_j log f(x_j)
+
+where w_j sums the Lagrange polynomial of Chebyshev node x_j over the observations (Trefethen 2013,
+Approximation Theory and Approximation Practice).
+"""
 
 import functools
 from collections.abc import Iterable, Sequence

@@ -13,7 +13,7 @@ WeightCallback = Callable[[Any, Any], Any]
 PullBack = Callable[[np.ndarray], np.ndarray]
 
 
-class Weights:
+class EdgeRates:
     """Rates for the distinct ``rows`` of coefficients: by a formula, a callback, or else an inner product."""
 
     def __init__(self, rows: np.ndarray, rule: Formula | WeightCallback | None, theta_dim: int) -> None:
@@ -22,15 +22,15 @@ class Weights:
         self._callback = None if rule is None or isinstance(rule, Formula) else Differentiated(rule, rows)
 
     def rates(self, points: np.ndarray) -> tuple[np.ndarray, PullBack]:
-        """Return each point's rate for each row, and a map from slopes by rates to slopes by parameters."""
+        """Return each point's rate for each row, and the vector-Jacobian product of the rates."""
         if self._formula is not None:
             return self._formula.rates(points, self.rows)
         if (callback := self._callback) is not None:
-            return callback.value(points), lambda slopes: np.einsum(
-                "br,brp->bp", slopes, callback.value_and_gradient(points)[1]
+            return callback.value(points), lambda adjoints: np.einsum(
+                "br,brp->bp", adjoints, callback.value_and_gradient(points)[1]
             )
         used = self.rows[:, : self.theta_dim]
-        return points @ used.T, lambda slopes: slopes @ used
+        return points @ used.T, lambda adjoints: adjoints @ used
 
     def checked_rates(self, theta: np.ndarray) -> np.ndarray:
         """Return the rates at one point, refusing any that is negative or not finite."""

@@ -1,4 +1,10 @@
-"""Moments of accumulated rewards, by sparse solves."""
+"""Moments of accumulated rewards, by sparse solves.
+
+    E[Y^k] = k! a (U R)^k 1,    U = (-S)^-1
+
+for initial probabilities a, transient generator S and a diagonal matrix R of rewards (Hobolth,
+Siri-Jegousse and Bladt 2019, Phase-type distributions in population genetics).
+"""
 
 import functools
 

@@ -1,7 +1,11 @@
 """Multiplying a vector by the exponential of a sparse generator, and the gradient of that.
 
+    v exp(Q) = exp(-q) sum over k of v (Q + q I)^k / k!,    q = the largest total weight out of a state
+
+This is uniformisation (Jensen 1953).
+
 The generator is a list of edges, each with a weight (a rate times the length of the step), and the
-total weight that ``leaves`` each state. Uniformisation makes every term positive, so each entry keeps
+total weight that ``leaves`` each state. Every term is positive, so each entry keeps
 its relative accuracy. A stiff step of a small chain squares a dense matrix instead.
 """
 
@@ -53,33 +57,33 @@ def _series(
 
 
 @jit(error_model="numpy")
-def _series_slopes(
+def _series_adjoints(
     vector: np.ndarray,
-    slopes: np.ndarray,
+    adjoints: np.ndarray,
     sources: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
     leaves: np.ndarray,
     jumps: float,
     share: float,
-    weight_slopes: np.ndarray,
-    leave_slopes: np.ndarray,
+    weight_adjoints: np.ndarray,
+    leave_adjoints: np.ndarray,
 ) -> None:
-    """Turn ``slopes`` by the result into slopes by ``vector``, which is spoilt, and add to the others."""
+    """Turn ``adjoints`` by the result into adjoints of ``vector``, which is spoilt, and add to the others."""
     size = len(vector)
     terms, direct, later = np.empty((MAX_TERMS + 1, size)), np.empty(size), np.empty(size)
     decay = math.exp(-jumps * share)
     for i in range(size):
-        direct[i] = slopes[i] = slopes[i] * decay
+        direct[i] = adjoints[i] = adjoints[i] * decay
     for order in range(_series(vector, sources, targets, weights, leaves, jumps, share, terms), 0, -1):
         factor = share / order
         for i in range(size):
-            later[i] = slopes[i] * factor
-            leave_slopes[i] -= terms[order - 1, i] * later[i]
-            slopes[i] = direct[i] + later[i] * (jumps - leaves[i])
+            later[i] = adjoints[i] * factor
+            leave_adjoints[i] -= terms[order - 1, i] * later[i]
+            adjoints[i] = direct[i] + later[i] * (jumps - leaves[i])
         for edge in range(len(weights)):
-            weight_slopes[edge] += terms[order - 1, sources[edge]] * later[targets[edge]]
-            slopes[sources[edge]] += weights[edge] * later[targets[edge]]
+            weight_adjoints[edge] += terms[order - 1, sources[edge]] * later[targets[edge]]
+            adjoints[sources[edge]] += weights[edge] * later[targets[edge]]
 
 
 @jit(error_model="numpy")
@@ -146,23 +150,23 @@ def advance(
 
 
 @jit(error_model="numpy")
-def advance_slopes(
+def advance_adjoints(
     vector: np.ndarray,
-    slopes: np.ndarray,
+    adjoints: np.ndarray,
     sources: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
     leaves: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Map slopes by the result of ``advance`` to slopes by its vector, weights and ``leaves``."""
+    """Map adjoints of the result of ``advance`` to adjoints of its vector, weights and ``leaves``."""
     size = len(vector)
-    by_vector, by_weight, by_leaving = slopes.copy(), np.zeros(len(weights)), np.zeros(size)
+    by_vector, by_weight, by_leaving = adjoints.copy(), np.zeros(len(weights)), np.zeros(size)
     jumps, num_series, squarings = _plan(weights, leaves)
     if squarings:
         squares = _squares(sources, targets, weights, leaves, jumps, squarings)
         by_square, column = np.zeros((size, size)), np.zeros((size, 1))
-        _add_product(by_square, vector.reshape(-1, 1), slopes.reshape(1, -1))
-        _add_product(column, squares[squarings], slopes.reshape(-1, 1))
+        _add_product(by_square, vector.reshape(-1, 1), adjoints.reshape(1, -1))
+        _add_product(column, squares[squarings], adjoints.reshape(-1, 1))
         for level in range(squarings - 1, -1, -1):
             transposed, by_root = squares[level].T.copy(), np.zeros((size, size))
             _add_product(by_root, by_square, transposed)
@@ -171,7 +175,7 @@ def advance_slopes(
         for i in range(size):
             unit, share = np.zeros(size), 0.5**squarings
             unit[i] = 1
-            _series_slopes(
+            _series_adjoints(
                 unit, by_square[i], sources, targets, weights, leaves, jumps, share, by_weight, by_leaving
             )
         return column.reshape(-1), by_weight, by_leaving
@@ -180,7 +184,7 @@ def advance_slopes(
         starts.append(starts[-1].copy())
         _series(starts[-1], sources, targets, weights, leaves, jumps, share, np.empty((2, size)))
     for i in range(num_series - 1, -1, -1):
-        _series_slopes(
+        _series_adjoints(
             starts[i], by_vector, sources, targets, weights, leaves, jumps, share, by_weight, by_leaving
         )
     return by_vector, by_weight, by_leaving

@@ -1,11 +1,16 @@
 """Log densities of small chains at many times, for batches of rates, with their gradients.
 
+    f(t) = a exp(S t) s,    P(k mutations) = a (I - S / mu)^-(k + 1) s / mu
+
+with initial probabilities a, transient generator S and exit rates s (Bladt and Nielsen 2017,
+Matrix-Exponential Distributions in Applied Probability).
+
 A chain is one matrix: the transient generator, with the exit rates as a last column and the initial
 probabilities as a last row. A short step's propagator is squared again and again, and each time
 takes the squares that its binary digits name. Every sum is of positive terms and carries a log
 scale, so relative accuracy holds near zero, far in the tail, and with stiff rates.
 
-Each function returns its result and a function that maps slopes by the result to slopes by the input.
+Each function returns its result and a function that maps adjoints of the result to adjoints of the input.
 """
 
 import math
@@ -24,7 +29,7 @@ def with_rewards(chains: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, P
     """Return the chains whose time is the accumulated reward. Their last entry is the chance of none."""
     speeds = 1 / np.append(rewards[rewards > 0], 1)[:, None]
     if rewards.all():
-        return chains * speeds, lambda slopes: slopes * speeds
+        return chains * speeds, lambda adjoints: adjoints * speeds
     idle, kept = np.flatnonzero(rewards == 0), np.append(np.flatnonzero(rewards), len(rewards))
     stays = np.linalg.inv(_TINY**0.5 * np.eye(len(idle)) - chains[:, idle[:, None], idle])
     left = np.tile(np.eye(len(rewards) + 1)[kept], (len(chains), 1, 1))
@@ -35,13 +40,13 @@ def with_rewards(chains: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, P
     diagonal = np.arange(len(kept) - 1)
     reduced[:, diagonal, diagonal] = 0  # summed afresh, as returns to a state cancel most of its exits
     reduced[:, diagonal, diagonal] = -reduced[:, :-1].sum(axis=2)
-    return reduced * speeds, lambda slopes: left.mT @ (slopes * speeds) @ right.mT
+    return reduced * speeds, lambda adjoints: left.mT @ (adjoints * speeds) @ right.mT
 
 
 def log_density(chains: np.ndarray, times: np.ndarray, depth: int) -> tuple[np.ndarray, PullBack]:
     """Return the log densities of absorption at ``times``."""
     logs, backward = _flow(chains[:, -1, :-1], chains[:, :-1, :-1], chains[:, :-1, -1], None, times, depth)
-    return logs, lambda slopes: _assemble(*backward(slopes))
+    return logs, lambda adjoints: _assemble(*backward(adjoints))
 
 
 def cdf(chains: np.ndarray, times: np.ndarray, depth: int) -> np.ndarray:
@@ -61,15 +66,15 @@ def log_pmf(chains: np.ndarray, counts: np.ndarray, rate: float) -> tuple[np.nda
     moving = np.log(sums) + scales
     logs = np.where(counts == 0, np.logaddexp(moving, np.log(atom)), moving)
 
-    def pull_back(slopes: np.ndarray) -> np.ndarray:
-        shares = (slopes * np.exp(moving - logs) / sums)[:, :, None]
-        vector_slopes, step_slopes = backward(shares * exits.mT)
+    def pull_back(adjoints: np.ndarray) -> np.ndarray:
+        shares = (adjoints * np.exp(moving - logs) / sums)[:, :, None]
+        vector_adjoints, step_adjoints = backward(shares * exits.mT)
         result = _assemble(
-            vector_slopes.sum(axis=1),
-            step.mT @ step_slopes @ step.mT / rate,
+            vector_adjoints.sum(axis=1),
+            step.mT @ step_adjoints @ step.mT / rate,
             (shares * vectors).sum(1) / rate,
         )
-        result[:, -1, -1] = (slopes * np.exp(-logs))[:, counts == 0].sum(axis=1)
+        result[:, -1, -1] = (adjoints * np.exp(-logs))[:, counts == 0].sum(axis=1)
         return result
 
     return logs, pull_back
@@ -120,18 +125,18 @@ def _flow(
     logs = np.log(sums) + scales + leading[:, :, 0] - fractions
     logs[(times == 0) & (first > 0)] = -np.inf
 
-    def pull_back(slopes: np.ndarray) -> tuple[np.ndarray, ...]:
-        shares = (slopes / sums)[:, :, None]
-        vector_slopes, step_slopes = backward(shares * final[:, None])
-        walk_slopes = chances.mT @ vector_slopes
-        direct = start[:, :, None] * walk_slopes.swapaxes(0, 1)[:, :, None]
-        direct += unit_step[:, None, None, None] * step_slopes
-        start_slopes = (jumps @ walk_slopes.swapaxes(0, 1)[..., None]).sum(axis=0)[:, :, 0]
+    def pull_back(adjoints: np.ndarray) -> tuple[np.ndarray, ...]:
+        shares = (adjoints / sums)[:, :, None]
+        vector_adjoints, step_adjoints = backward(shares * final[:, None])
+        walk_adjoints = chances.mT @ vector_adjoints
+        direct = start[:, :, None] * walk_adjoints.swapaxes(0, 1)[:, :, None]
+        direct += unit_step[:, None, None, None] * step_adjoints
+        start_adjoints = (jumps @ walk_adjoints.swapaxes(0, 1)[..., None]).sum(axis=0)[:, :, 0]
         transposed = jump.mT.copy()
         for order in orders[:1:-1]:
             direct[order - 1] += direct[order] @ transposed
-        jump_slopes = (jumps[:-1].mT @ direct[1:]).sum(axis=0)
-        return start_slopes, jump_slopes / speeds[:, :, None], (shares.mT @ vectors)[:, 0]
+        jump_adjoints = (jumps[:-1].mT @ direct[1:]).sum(axis=0)
+        return start_adjoints, jump_adjoints / speeds[:, :, None], (shares.mT @ vectors)[:, 0]
 
     return logs, pull_back
 
@@ -164,14 +169,14 @@ def _powers(
             2 * step_scale - np.log(square_shrink),
         )
 
-    def pull_back(slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        step_slopes = np.zeros_like(step)
+    def pull_back(adjoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        step_adjoints = np.zeros_like(step)
         for before, factor, taken, shrink, square_shrink in reversed(tape):
             transposed = factor.mT.copy()
-            step_slopes = (step_slopes @ transposed + transposed @ step_slopes) * square_shrink
-            moved = slopes * (shrink * taken)
-            step_slopes += before.mT @ moved
-            slopes = np.where(taken, moved @ transposed, slopes)
-        return slopes, step_slopes
+            step_adjoints = (step_adjoints @ transposed + transposed @ step_adjoints) * square_shrink
+            moved = adjoints * (shrink * taken)
+            step_adjoints += before.mT @ moved
+            adjoints = np.where(taken, moved @ transposed, adjoints)
+        return adjoints, step_adjoints
 
     return vectors, scales, pull_back
