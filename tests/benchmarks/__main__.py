@@ -14,6 +14,7 @@ for name in sys.argv[1:] or every:
         sys.exit(f"no benchmark is called {name}; choose from {', '.join(every)}")
     module = importlib.import_module(f"tests.benchmarks.bench_{name}")
     print(f"\n## {module.__doc__.splitlines()[0].rstrip('.')}\n")
-    print("| Work | tsneural | Peer | Result | Target |\n|---|---|---|---|---|")
+    headings = getattr(module, "HEADINGS", ("Work", "tsneural", "Peer", "Result", "Target"))
+    print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
     for row in module.rows():
         print("|", " | ".join(row), "|", flush=True)

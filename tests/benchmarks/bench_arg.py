@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tskit
 
 from tests.benchmarks import arg_peers
 from tests.benchmarks.arg_scenarios import SCENARIOS, coverage, infer, score, simulate
@@ -21,21 +22,26 @@ def timed(function, *arguments, **options):
     return function(*arguments, **options), time.process_time() - start
 
 
-def compare(case):
+def compare(case, peers):
     """Our scores and the peers'."""
     (ts, fit), seconds = timed(infer, case, return_fit=True)
     ours = score(case.truth, ts) | {"seconds": seconds, "coverage": coverage(case.truth, fit, 40)}
-    data = arg_peers.variant_data(case.genotypes, case.positions, case.scenario.length)
-    ts, seconds = timed(arg_peers.infer_and_date, data, case.scenario.mutation_rate)
+    ts, seconds = peers(case)
     return ours, score(case.truth, ts) | {"seconds": seconds}
 
 
 def rows():
+    with arg_peers.running() as peers:
+        yield from scenario_rows(peers)
+        yield from process_rows(peers)
+
+
+def scenario_rows(peers):
     for name in ("constant", "large"):  # both sides compile
-        compare(simulate(SCENARIOS[name]._replace(length=2e5), 99))
+        compare(simulate(SCENARIOS[name]._replace(length=2e5), 99), peers)
     ratios, gains = [], []
     for name, scenario in SCENARIOS.items():
-        sides = list(zip(*(compare(simulate(scenario, seed)) for seed in SEEDS), strict=True))
+        sides = list(zip(*(compare(simulate(scenario, seed), peers) for seed in SEEDS), strict=True))
         ours, peer = ({key: np.mean([run[key] for run in side]) for key in side[0]} for side in sides)
         ratios.append(ours["error"] / peer["error"])
         gains.append(ours["f1"] - peer["f1"])
@@ -61,28 +67,19 @@ def rows():
         yield speed_row(f"{name}: time in process", ours["seconds"], peer["seconds"], target)
     yield Row("mean ratio of errors", "", "", f"{np.mean(ratios):.3f}", "at most 0.55")
     yield Row("mean gain in clade F1", "", "", f"{np.mean(gains):+.3f}", "at least 0.05")
-    yield from process_rows()
 
 
-def process_rows():
+def process_rows(peers):
     with tempfile.TemporaryDirectory() as name:
         case, folder = simulate(SCENARIOS["constant"], 1), Path(name)
         vcf = case.write_vcf(folder / "input.vcf")
         command = [sys.executable, "-m", "tsneural", "arg", vcf, folder / "ours.trees", "-f", "-t", 1]
         ours = [process_cost(*command, "-m", 1.25e-8, "-r", 1.25e-8)[0] for _ in range(2)][1]
-        np.savez(folder / "input.npz", genotypes=case.genotypes, positions=case.positions, length=1e6)
-        peer, _ = process_cost(
-            sys.executable, arg_peers.__file__, folder / "input.npz", folder / "peer.trees", 1.25e-8
-        )
+        arg_peers.write_job(folder, case)
+        peer, _ = process_cost(*arg_peers.peer_command(), folder)
         yield speed_row("constant: whole process, second run", ours, peer, "5x")
-        import tsdate
-        import tskit
-
         ts = tskit.load(folder / "ours.trees")
-        errors = (
-            score(case.truth, trees)["error"]
-            for trees in (ts, tsdate.date(tsdate.preprocess_ts(ts), mutation_rate=1.25e-8))
-        )
+        errors = (score(case.truth, trees)["error"] for trees in (ts, peers(case, ts)[0]))
         yield Row(
-            "constant: error of our trees with our dates, and with tsdate's", *(f"{e:.3f}" for e in errors)
+            "constant: error of our trees, beside tsdate's dates for them", *(f"{e:.3f}" for e in errors)
         )

@@ -34,18 +34,20 @@ def true_sizes(history):
 
 
 def rows():
+    with arg_peers.running() as peers:
+        yield from history_rows(peers)
+
+
+def history_rows(peers):
     inside, errors = [], []
     for seed, (name, history) in enumerate(HISTORIES.items(), start=1):
         case, truth = simulate(Scenario(history, 25, 1e7, recombination_rate=1e-8), seed), true_sizes(history)
         low, median, high = infer(case, return_fit=True, random_seed=1)[1].size_history.quantiles(times=TIMES)
-        data = arg_peers.variant_data(case.genotypes, case.positions, 1e7)
-        ts = arg_peers.infer_and_date(data, case.scenario.mutation_rate)
-        rates = ts.pair_coalescence_rates(np.concatenate([[0], WINDOWS, [np.inf]]))[1:-1]
+        rates = peers(case)[0].pair_coalescence_rates(np.concatenate([[0], WINDOWS, [np.inf]]))[1:-1]
         errors.append([np.sqrt(np.nanmean(np.log(sizes / truth) ** 2)) for sizes in (median, 0.5 / rates)])
         inside.append(np.mean((low <= truth) & (truth <= high)))
-        yield Row(
-            f"{name}: RMS error of ln Ne", *(f"{e:.3f}" for e in errors[-1]), f"band covers {inside[-1]:.0%}"
-        )
+        yield Row(f"{name}: RMS error of ln Ne", *(f"{e:.3f}" for e in errors[-1]))
+        yield Row(f"{name}: coverage of the 90% band", f"{inside[-1]:.0%}")
     ours, peer = np.mean(errors, axis=0)
     yield Row("mean RMS error of ln Ne", f"{ours:.3f}", f"{peer:.3f}", f"{ours / peer:.2f}", "at most 0.5")
     yield Row("coverage of 90% bands", f"{np.mean(inside):.0%}", target="80-97%")

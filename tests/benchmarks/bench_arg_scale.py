@@ -59,30 +59,20 @@ def rows():
         serial, _ = run(folder, "-t", 1)
         parallel, memory = run(folder)
         growth = (serial - start_up) / (short - start_up)
-        yield Row(
-            "50 x 50 Mb, one thread, beside 10 Mb",
-            duration(serial),
-            duration(short),
-            f"{growth:.1f}x after start-up",
-            "5x",
-        )
-        yield Row(
-            "50 x 50 Mb, all cores, beside one",
-            duration(parallel),
-            duration(serial),
-            f"{serial / parallel:.1f}x",
-        )
+        yield Row("50 x 10 Mb, one thread", duration(short))
+        yield Row("50 x 50 Mb, one thread", duration(serial))
+        yield Row("the second over the first, after start-up", f"{growth:.1f}x", target="5x")
+        yield Row("50 x 50 Mb, all cores", duration(parallel))
         yield Row("50 x 50 Mb: memory", f"{memory / 1e9:.2f} GB", target="under 2 GB")
         ts = tskit.load(folder / "output.trees")
         near = errors_at(truth, ts, (seams(ts)[:, None] + np.linspace(-1e4, 1e4, 20)).ravel())
-        yield Row(
-            "error within 10 kb of where segments meet, beside everywhere",
-            f"{near:.3f}",
-            f"{score(truth, ts, 1000)['error']:.3f}",
-        )
+        yield Row("error within 10 kb of where segments meet", f"{near:.3f}")
+        yield Row("error everywhere", f"{score(truth, ts, 1000)['error']:.3f}")
 
         truth = simulate(folder, 250, 1e6)
         seconds, memory = run(folder)
         scores = score(truth, tskit.load(folder / "output.trees"), 100)
-        yield Row("500 x 1 Mb", f"{duration(seconds)}, {memory / 1e9:.2f} GB", target="under 4 GB")
-        yield Row("500 x 1 Mb: error, clade F1, edges", "{error:.3f}, {f1:.2f}, {edges:.2f}".format(**scores))
+        yield Row("500 x 1 Mb", duration(seconds))
+        yield Row("500 x 1 Mb: memory", f"{memory / 1e9:.2f} GB", target="under 4 GB")
+        for key, name in (("error", "error"), ("f1", "clade F1"), ("edges", "edges over true edges")):
+            yield Row(f"500 x 1 Mb: {name}", f"{scores[key]:.3f}")

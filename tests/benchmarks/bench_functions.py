@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import tsneural
-from tests.benchmarks.harness import Row, duration, process_cost, seconds
+from tests.benchmarks.harness import duration, process_cost, seconds
 from tsneural.data import load_observed
 
 SCALES = (0.3, 1, 10)
+HEADINGS = ("Work", "0.3x", "1x", "10x", "Cold")
 RATE = 1.25e-8
 # A pulse and one-way migration into a declining deme: no other benchmark or test has this model.
 GRAPH = """
@@ -132,7 +133,7 @@ def rows():
         for name, prepare in CALLS.items():
             warm = [seconds(prepare(study), budget=0.2, warm=study is studies[0]) for study in studies]
             cold, _ = process_cost(sys.executable, "-m", __name__, name, studies[1].folder)
-            yield Row(name, ", ".join(map(duration, warm)), result=f"cold: {duration(cold)}")
+            yield name, *map(duration, [*warm, cold])
 
 
 if __name__ == "__main__":

@@ -7,10 +7,11 @@ from pathlib import Path
 import msprime
 
 import tsneural
-from tests.benchmarks.harness import Row, duration, process_cost, seconds
+from tests.benchmarks.harness import duration, process_cost, seconds
 from tests.sfs.models import EXAMPLES, TRUTH, example_model
 
 LENGTHS = (1e6, 5e6, 5e7)
+HEADINGS = ("Work", "1 Mb", "5 Mb", "50 Mb")
 MUTATION_RATE, RECOMBINATION_RATE = 1.25e-8, 1e-8
 MODEL_FILES = (EXAMPLES / "model.yaml", EXAMPLES / "options.yaml")
 
@@ -60,8 +61,8 @@ def steps(folder, length):
 
 def rows():
     command = (sys.executable, "-m", "tsneural")
-    yield Row("`--help`", duration(process_cost(*command, "--help")[0]))
-    first, commands, calls = {}, {}, {}
+    yield "`--help`", duration(process_cost(*command, "--help")[0]), "", ""
+    first, commands, memory, calls = {}, {}, {}, {}
     for length in LENGTHS:
         with tempfile.TemporaryDirectory() as scratch:
             simulate(Path(scratch), length)
@@ -71,11 +72,13 @@ def rows():
                     first[name] = process_cost("env", empty_cache, *command, *arguments)[0]
                     process_cost(*command, *arguments, "-f")  # fills the usual cache
                 wall, peak = process_cost(*command, *arguments, "-f")
-                commands.setdefault(name, []).append(f"{duration(wall)} ({peak / 1e9:.1f} GB)")
+                commands.setdefault(name, []).append(duration(wall))
+                memory.setdefault(name, []).append(f"{peak / 1e9:.1f} GB")
                 calls.setdefault(name, []).append(
                     duration(seconds(call, budget=0, warm=length == LENGTHS[0]))
                 )
     for name in commands:
-        yield Row(f"{name}: first command after installing, 1 Mb", duration(first[name]))
-        yield Row(f"{name}: command, on all cores", ", ".join(commands[name]))
-        yield Row(f"{name}: Python call", ", ".join(calls[name]))
+        yield f"{name}: first command after installing", duration(first[name]), "", ""
+        yield f"{name}: command, on all cores", *commands[name]
+        yield f"{name}: the command's memory", *memory[name]
+        yield f"{name}: Python call", *calls[name]

@@ -1,6 +1,6 @@
 """Timing and reporting for the benchmarks.
 
-A benchmark module has ``rows()``, which yields one ``Row`` for each figure.
+A benchmark module has ``rows()``, which yields one ``Row`` for each figure, or rows of its own ``HEADINGS``.
 """
 
 import os

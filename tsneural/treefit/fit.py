@@ -14,8 +14,8 @@ from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.inference import Posterior, svgd
 from tsneural.parallel import Checkpoint, job_seed, map_tasks
-from tsneural.treefit.blur import Blur, measure_blur
 from tsneural.treefit.calibration import Calibration, Trial, dated_by, run_trial
+from tsneural.treefit.error_matrix import ErrorMatrix, measure_errors
 from tsneural.treefit.pair_fit import PairFit
 from tsneural.treefit.pair_times import covered_span
 from tsneural.treefit.tree_data import load_all, read_tree_data
@@ -87,18 +87,18 @@ def fit_coalescent(
         trees = method.matching(trees, notes, **parallel)
     demes = [deme.name for deme in model.history.demes]
     data = read_tree_data(trees, demes, demes_of_samples, pop_ids, num_blocks, **parallel)
-    pairs, blurs = PairFit(model, data, whole_number("ploidy", ploidy), num_threads), None
+    pairs, matrices = PairFit(model, data, whole_number("ploidy", ploidy), num_threads), None
     notes.append(f"Adjusted for linkage, with {len(data.table)} blocks of genome.")
     saved = None
     if checkpoint is not None and method is not None:
         saved = Checkpoint(checkpoint, model.identity(), data.groups, data.table, ploidy, method.identity())
     seed = job_seed(random_seed, saved)
     if method is not None:
-        blurs, length = _calibrate(pairs, method, trees, seed, saved, parallel, options)
+        matrices, length = _calibrate(pairs, method, trees, seed, saved, parallel, options)
         notes.append(f"Corrected for the bias of {method.name}, measured on {length:,} simulated bases.")
     elif source := next(filter(None, map(dated_by, trees)), None):
         notes.append(f"Times inferred by {source} were taken as true, so the estimates carry its bias.")
-    return pairs.fit(blurs).posterior(notes=notes, random_seed=seed, progress=progress, **options)
+    return pairs.fit(matrices).posterior(notes=notes, random_seed=seed, progress=progress, **options)
 
 
 def _calibration_for(trees: list[tskit.TreeSequence], calibration: Calibration | bool) -> Calibration | None:
@@ -126,16 +126,16 @@ def _calibrate(
     checkpoint: Checkpoint | None,
     parallel: dict[str, Any],
     options: dict[str, Any],
-) -> tuple[list[Blur], int]:
-    """Return the blurs at the corrected estimate, and the number of bases that were simulated."""
+) -> tuple[list[ErrorMatrix], int]:
+    """Return the error matrices at the corrected estimate, and the number of bases that were simulated."""
     length, num_trials = _trial_sizes(method, trees)
     # Samples left out of the fit still helped the inference.
     factor = trees[0].num_samples / sum(group.size for group in pairs.data.groups)
     groups = [g._replace(size=round(g.size * factor)) if g.size > 1 else g for g in pairs.data.groups]
-    rng, blurs = np.random.default_rng(seed), None
+    rng, matrices = np.random.default_rng(seed), None
     rounds: list[list[dict[str, np.ndarray]]] = []
     for share in ROUND_SHARES:
-        values = pairs.fit(blurs).estimate(**options)
+        values = pairs.fit(matrices).estimate(**options)
         graph, seeds = pairs.model.graph(values), rng.integers(2**62, size=math.ceil(share * num_trials))
         trials = [
             Trial(method, graph, groups, pairs.ploidy, length, pairs.mean_time, s) for s in seeds.tolist()
@@ -145,17 +145,17 @@ def _calibrate(
         with method.running(trees[0].num_samples, parallel["num_threads"]) as num_threads:
             settings: dict[str, Any] = parallel | {"num_threads": num_threads, "description": description}
             rounds.append(map_tasks(run_trial, trials, checkpoint=saved, **settings))
-        blurs = _blurs(pairs, [result for results in rounds[1:] or rounds for result in results])
-    assert blurs is not None
-    return blurs, length * sum(map(len, rounds))
+        matrices = _error_matrices(pairs, [result for results in rounds[1:] or rounds for result in results])
+    assert matrices is not None
+    return matrices, length * sum(map(len, rounds))
 
 
-def _blurs(pairs: PairFit, results: list[dict[str, np.ndarray]]) -> list[Blur]:
+def _error_matrices(pairs: PairFit, results: list[dict[str, np.ndarray]]) -> list[ErrorMatrix]:
     true, inferred = (
         np.vstack([each[key] for each in results]).swapaxes(0, 1) for key in ("true", "inferred")
     )
     times = np.hstack([each["pairs"] for each in results])
-    return [measure_blur(*parts) for parts in zip(pairs.knots, true, inferred, times, strict=True)]
+    return [measure_errors(*parts) for parts in zip(pairs.knots, true, inferred, times, strict=True)]
 
 
 def _trial_sizes(method: Calibration, trees: list[tskit.TreeSequence]) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from tsneural.inference.godambe import block_variability, student_factor
 from tsneural.phasetype.demographic.binning import Bins, Histogram, bin_matrix
 from tsneural.phasetype.demographic.histogram_fit import HistogramFit
 from tsneural.phasetype.demographic.process import Process
-from tsneural.treefit.blur import Blur
+from tsneural.treefit.error_matrix import ErrorMatrix
 from tsneural.treefit.pair_times import CENTRES, Group, mean_time, num_pairs, pair_classes, quantile_knots
 from tsneural.treefit.tree_data import TreeData
 
@@ -43,19 +43,23 @@ class PairFit:
         self._counts = [table @ bin_matrix(k, CENTRES) for table, k in zip(tables, self.knots, strict=True)]
         self.mean_time = mean_time(data.table, data.groups)
 
-    def fit(self, blurs: list[Blur] | None) -> HistogramFit:
+    def fit(self, matrices: list[ErrorMatrix] | None) -> HistogramFit:
         histograms = []
         for i, (process, knots) in enumerate(zip(self._processes, self.knots, strict=True)):
-            bins = Bins(process, knots) if blurs is None else Bins(process, blurs[i].knots, blurs[i].matrix)
+            bins = (
+                Bins(process, knots)
+                if matrices is None
+                else Bins(process, matrices[i].knots, matrices[i].matrix)
+            )
             # A recent ancestor covers a long span, so the same span there holds fewer independent events.
             times = np.maximum(knots, knots[1] / 2)
             emphasis = np.sqrt(times / (times + self.mean_time))
             histograms.append(Histogram(self._labels[i], knots, self._counts[i].sum(axis=0), bins, emphasis))
         return HistogramFit(
-            self.model, histograms, functools.partial(self._variability, blurs), self._num_threads
+            self.model, histograms, functools.partial(self._variability, matrices), self._num_threads
         )
 
-    def _variability(self, blurs: list[Blur] | None, scores: list[np.ndarray]) -> np.ndarray:
+    def _variability(self, matrices: list[ErrorMatrix] | None, scores: list[np.ndarray]) -> np.ndarray:
         def by_block(residuals: list[np.ndarray]) -> np.ndarray:
             return np.sum([each @ score for each, score in zip(residuals, scores, strict=True)], axis=0)
 
@@ -66,8 +70,10 @@ class PairFit:
             overlap=True,
             inflation=student_factor(HAPLOTYPE_FREEDOM),
         )
-        if blurs is not None:
-            errors = [blur.errors * counts.sum() for blur, counts in zip(blurs, self._counts, strict=True)]
+        if matrices is not None:
+            errors = [
+                each.residuals * counts.sum() for each, counts in zip(matrices, self._counts, strict=True)
+            ]
             variability += block_variability(by_block(errors), overlap=True)
         return variability
 

@@ -173,7 +173,7 @@ def size_loss(decoder: SizeDecoder, bank: Bank, step: Step) -> Tensor:
     statistics[:, :NUM_BINS] /= statistics[:, :NUM_BINS].sum(axis=1, keepdims=True) + 1e-9
     mean, spread, context = decoder(Summary(statistics, setting, amount))
 
-    # Constant stretches have no density: blur them.
+    # Constant stretches have no density, so they get some noise.
     truth = bank.log_sizes[rows] + rng.normal(0, 0.04, (BATCH, len(TIMES)))
     standard = (torch.tensor(truth, dtype=torch.float32, device=step.device) - mean) / spread
     marginal = (standard.square() / 2 + spread.log()).mean()

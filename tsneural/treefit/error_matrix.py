@@ -19,22 +19,22 @@ MIN_NEIGHBOURS = 0.02  # share of the simulated pairs that inform each true time
 BALANCING_ROUNDS = 200
 
 
-class Blur(NamedTuple):
+class ErrorMatrix(NamedTuple):
     """``matrix`` takes true bins with peaks at ``knots`` to observed bins.
 
-    ``errors`` holds, for each simulated block, its inferred histogram less the blur of its true one,
-    as shares of all the simulated span.
+    ``residuals`` holds, for each simulated block, its inferred histogram less that predicted from its true
+    one, as shares of all the simulated span.
     """
 
     knots: np.ndarray
     matrix: np.ndarray
-    errors: np.ndarray
+    residuals: np.ndarray
 
 
-def measure_blur(
+def measure_errors(
     observed_knots: np.ndarray, true: np.ndarray, inferred: np.ndarray, pairs: np.ndarray
-) -> Blur:
-    """Return the blur of one class of pairs, from tables by block and from paired times.
+) -> ErrorMatrix:
+    """Return the error matrix of one class of pairs, from tables by block and from paired times.
 
     The paired times give its shape, smoothly. It is then balanced so that it takes the whole true
     histogram exactly to the inferred one: at the simulated parameters no bias is left.
@@ -43,7 +43,7 @@ def measure_blur(
     knots = np.append(0, EDGES[max(low, 1) : min(high + KNOT_STRIDE, len(EDGES) - 1) : KNOT_STRIDE])
     true, inferred = true @ bin_matrix(knots, CENTRES), inferred @ bin_matrix(observed_knots, CENTRES)
     true *= (inferred.sum(axis=1) / true.sum(axis=1))[:, None]  # a method may leave holes without trees
-    matrix = _smooth_blur(knots, observed_knots, *np.log(pairs[(pairs > 0).all(axis=1)]).T)
+    matrix = _smooth_matrix(knots, observed_knots, *np.log(pairs[(pairs > 0).all(axis=1)]).T)
     source, aim = true.sum(axis=0), inferred.sum(axis=0)
     # A bin that the simulations hardly reached keeps the smooth estimate.
     cushion = 1e-4 * aim.sum()
@@ -51,10 +51,10 @@ def measure_blur(
     for _ in range(BALANCING_ROUNDS):
         matrix *= aim / (source @ matrix)
         matrix /= matrix.sum(axis=1, keepdims=True)
-    return Blur(knots, matrix, (inferred - true @ matrix) / inferred.sum())
+    return ErrorMatrix(knots, matrix, (inferred - true @ matrix) / inferred.sum())
 
 
-def _smooth_blur(
+def _smooth_matrix(
     knots: np.ndarray, observed_knots: np.ndarray, true: np.ndarray, inferred: np.ndarray
 ) -> np.ndarray:
     """Each true time borrows the errors of simulated pairs near it, shifted along the regression line."""
