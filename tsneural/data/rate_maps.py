@@ -39,10 +39,21 @@ def read_rate_map(
     region: tuple[float, float] | None = None,
     name: str = "recombination_rate",
 ) -> tskit.RateMap:
-    """Return a rate per base and generation as a map of ``[0, sequence_length)`` with no unknown part.
+    """Return a rate as a map of the whole contig, with no unknown part.
 
-    ``rate`` is a number, a RateMap of tskit or msprime, or a HapMap, SHAPEIT, Eagle or PLINK file.
-    A map must cover half of ``region``, where the data lie; the rest takes the map's mean rate.
+    Args:
+        rate: a number per base and generation, a ``RateMap`` of tskit or msprime, or a genetic map's path.
+        sequence_length: the contig's length in bases.
+        contig: its name, which chooses among the contigs of a file.
+        region: the ``(start, end)`` where the data lie, in bases. A map must cover half of it, and the
+            rest takes the map's mean rate.
+        name: what to call the rate in messages.
+
+    Returns:
+        A ``tskit.RateMap`` of ``[0, sequence_length)``, per base and generation.
+
+    Example:
+        >>> rates = tsneural.data.read_rate_map("chr20.gmap.gz", sequence_length=63e6, contig="20")
     """
     length = positive_number("sequence_length", sequence_length)
     if isinstance(rate, str) and not os.path.exists(rate) and (number := parse_decimal(rate)) is not None:

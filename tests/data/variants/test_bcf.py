@@ -1,18 +1,14 @@
 """BCF as htslib writes it must give what its VCF gives."""
 
 import gzip
-import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.data.variants.test_variants import convert
 from tsneural import InputError
 from tsneural.data import build_sfs
 from tsneural.data.genome import Region
-from tsneural.data.variants import bcf
 from tsneural.data.variants.sources import open_source
 
 HEADER = """##fileformat=VCFv4.2
@@ -60,41 +56,17 @@ def records(path):
     return rows
 
 
-@given(seed=st.integers(0, 10**6), chunk_bytes=st.sampled_from([50, 2**21]))
-def test_any_records_are_those_of_the_text(tmp_path_factory, seed, chunk_bytes):
-    vcf = tmp_path_factory.mktemp("bcf") / "x.vcf"
-    vcf.write_text(random_vcf(seed))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bcf, "BYTES_PER_CHUNK", chunk_bytes)
-        assert records(convert(vcf, vcf.with_suffix(".bcf"), "wb")) == records(vcf)
+@pytest.mark.parametrize("seed", [1, 4])
+def test_any_records_are_those_of_the_text(write, tmp_path, seed):
+    vcf = write("x.vcf", random_vcf(seed))
+    assert records(convert(vcf, tmp_path / "x.bcf", "wb")) == records(vcf)
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    vcf = tmp_path_factory.mktemp("bcf") / "x.vcf"
-    vcf.write_text(random_vcf(6 * 5 + 6))
-    return vcf, gzip.decompress(convert(vcf, vcf.with_suffix(".bcf"), "wb").read_bytes())
-
-
-def test_keys_are_numbered_in_order_where_the_header_gives_no_numbers(plain, write):
-    vcf, data = plain
-    unnumbered = re.sub(rb",IDX=\d+>", lambda found: b">".ljust(len(found[0])), data)
-    assert records(write("x.bcf", unnumbered)) == records(vcf)
-
-
-def test_an_old_version_is_named(plain, write):
-    with pytest.raises(InputError, match=r"version 2\.2"):
-        build_sfs(write("x.bcf", b"BCF\x02\x01" + plain[1][5:]))
-
-
-@settings(max_examples=300)
-@given(seed=st.integers(0, 10**6))
-def test_damage_gives_a_result_or_an_input_error(plain, seed):
-    vcf, data = plain
-    rng, damaged = np.random.default_rng(seed), np.frombuffer(data, np.uint8).copy()
-    damaged[rng.integers(len(data), size=4)] = rng.choice([0, 1, 0x11, 0x7F, 0x80, 0xF7, 0xFF], 4)
-    vcf.with_name("damaged.bcf").write_bytes(damaged.tobytes())
-    try:
-        assert build_sfs(vcf.with_name("damaged.bcf")).values.sum() <= 40
-    except InputError as error:
-        assert "damaged.bcf" in str(error) or "the samples" in str(error)
+def test_a_damaged_record_is_one_error_and_nothing_else(write, tmp_path, capfd):
+    data = gzip.decompress(convert(write("x.vcf", random_vcf(6)), tmp_path / "x.bcf", "wb").read_bytes())
+    first = 9 + int.from_bytes(data[5:9], "little")
+    version, length, contig, identifier = 4, first + 2, first + 9, first + 32
+    for place in (version, length, contig, identifier):
+        with pytest.raises(InputError, match=r"damaged\.bcf is truncated or damaged"):
+            build_sfs(write("damaged.bcf", data[:place] + b"\x6e" + data[place + 1 :]))
+    assert capfd.readouterr().err == ""

@@ -84,8 +84,6 @@ def test_index_is_used_only_while_up_to_date(ts, vcf, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("save", [tskit.TreeSequence.dump, tszip.compress])
 def test_tree_sequence_files(ts, tmp_path, save):
-    if save is tszip.compress and tszip.__version__ == "0.3.1" and zarr.__version__.startswith("2."):
-        pytest.skip("this tszip cannot compress with zarr 2")
     path = tmp_path / "x"
     save(ts, path)
     variants = read_variants(path)

@@ -1,5 +1,9 @@
 """A spectrum and its genomic blocks from variants, in bounded memory.
 
+A site with d derived alleles among c calls adds C(d, k) C(c - d, n - k) / C(c, n) to entry k of n genomes
+(Marth et al. 2004, Genetics 166:351). It stands for 1 / sum(1 / i for i < c) of sequence, in units of
+1 / theta (Watterson 1975, Theor. Popul. Biol. 7:256), which gives the retained fraction.
+
 The projection, the folding and the blocks depend on all the sites. One pass over the source therefore
 reduces each site to a few counts in a temporary file, and a second pass adds those up.
 """
@@ -27,8 +31,8 @@ from tsneural.data.spectra.observed import (
     parse_pop_ids,
     parse_sizes,
 )
-from tsneural.data.variants.samples import Group, group_individuals
-from tsneural.data.variants.sites import MULTIALLELIC, REASONS, REPEATED, Sites, SiteStream
+from tsneural.data.variants.samples import SampleGroup, group_individuals
+from tsneural.data.variants.sites import MULTIALLELIC, REASONS, REPEATED, SiteChunk, SiteStream
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError, whole_number
 from tsneural.jit import jit
@@ -59,7 +63,7 @@ class _Counts(NamedTuple):
 class _Survey:
     """The first pass: counts are stored in ``spool``, and the totals are kept that decide their use."""
 
-    def __init__(self, stream: SiteStream, groups: list[Group], spool: IO[bytes]) -> None:
+    def __init__(self, stream: SiteStream, groups: list[SampleGroup], spool: IO[bytes]) -> None:
         self._stream, self._spool = stream, spool
         self.pools = [pool_sizes(len(group.individuals)) for group in groups]
         self._pool_sizes = np.concatenate(self.pools)
@@ -70,7 +74,7 @@ class _Survey:
         self.length = 0.0
         self.sites_by_called = [np.zeros(1, int) for _ in groups]
 
-    def add(self, sites: Sites) -> None:
+    def add(self, sites: SiteChunk) -> None:
         num_sites, _, ploidy = sites.genotypes.shape
         genomes = ploidy * self._pool_sizes
         demes = np.zeros((2, num_sites, len(self.pools)), np.int32)
@@ -88,7 +92,7 @@ class _Survey:
         for array in _Counts(distance, sites.ancestral_known, demes, pools):
             np.save(self._spool, array)
 
-    def _gaps(self, sites: Sites) -> np.ndarray:
+    def _gaps(self, sites: SiteChunk) -> np.ndarray:
         positions = sites.positions.copy()
         is_first = np.diff(sites.contig, prepend=self._last[0]) != 0
         bounds = [0, *(np.flatnonzero(is_first[1:]) + 1).tolist(), len(positions)]
@@ -144,13 +148,27 @@ def build_sfs(
     num_blocks: int | None = None,
     progress: bool = False,
 ) -> Observed:
-    """Count the SNPs of a VCF, BCF, VCF Zarr, tree sequence, ``(genotypes, positions)`` or list of files.
+    """Return the site frequency spectrum of variants, with the genomic blocks that standard errors need.
 
-    ``demes_of_samples`` is a sample-to-deme table or dict; without one, a tree sequence's populations
-    are the demes and other sources are one deme. ``pop_ids`` chooses and orders demes. ``projection``
-    gives the genomes (not individuals) to draw from each: by default, the number that keeps most SNPs.
-    ``mask``, ``region`` and ``ancestral`` are as in ``read_variants``. Unless ``folded`` says otherwise,
-    the spectrum is unfolded if the ancestral state of half the sites is known.
+    Args:
+        source: a VCF, BCF, VCF Zarr, tree sequence, ``(genotypes, positions)``, or a list of files.
+        demes_of_samples: a sample-to-deme table or dict. Without one, a tree sequence's populations are
+            the demes, and other sources are one deme.
+        projection: genomes (not individuals) to draw from each deme, as a number, a list or a dict.
+            By default, the number that keeps most SNPs.
+        mask: a BED file, or rows of ``[start, end)`` in the source's positions, to leave out.
+        region: ``"chr1"``, ``"chr1:1000-2000"`` with both ends included, or a half-open ``(start, end)``.
+        ancestral: ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
+        folded: count the minor allele. By default, unless half the sites have an ancestral state.
+        pop_ids: the demes to use, in the order of the axes.
+        num_blocks: genomic blocks to keep. By default 20 to 100; 0 keeps none.
+        progress: count the SNPs read, on standard error.
+
+    Returns:
+        An ``Observed``, which ``fit`` and ``write_sfs`` take. Its ``spectrum`` is a ``moments.Spectrum``.
+
+    Example:
+        >>> observed = tsneural.build_sfs("calls.vcf.gz", "demes.tsv", projection={"A": 20, "B": 16})
     """
     if num_blocks is not None:
         whole_number("num_blocks", num_blocks, minimum=0)
@@ -204,7 +222,7 @@ def _harmonic(most_genomes: int) -> np.ndarray:
     return np.concatenate([[0, 0], np.cumsum(1 / np.arange(1, max(most_genomes, 1)))])[: most_genomes + 1]
 
 
-def _choose_sizes(survey: _Survey, groups: list[Group], asked: list[int] | None) -> list[int]:
+def _choose_sizes(survey: _Survey, groups: list[SampleGroup], asked: list[int] | None) -> list[int]:
     sizes = []
     for deme, (group, sites) in enumerate(zip(groups, survey.sites_by_called, strict=True)):
         most = len(sites) - 1

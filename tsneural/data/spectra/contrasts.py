@@ -3,6 +3,10 @@
 A recent migrant or a relative marks one genome over megabases, which the spread between blocks cannot
 see. A contrast is the change that a pool of individuals makes to the spectrum, against as many average
 members of its deme. Long-range linkage shows as a pool whose contrasts agree between parts of the genome.
+
+For genome i of a deme's n, the contrast is (D_i - mean(D)) / sqrt(1 - 1 / n), where D_i is the spectrum
+less its mean over all replacements of i by another genome: a jackknife over individuals (Efron and Stein
+1981, Ann. Statist. 9:586).
 """
 
 import math

@@ -39,10 +39,19 @@ SITES_TO_DOUBT_UNFOLDED = 200
 def read_sfs(
     path: PathLike, *, pop_ids: Any = None, sample_sizes: Any = None, folded: bool | None = None
 ) -> Any:
-    """Read a dadi or moments ``.fs``, fastsimcoal ``.obs`` or realSFS file as a ``moments.Spectrum``.
+    """Return the spectrum in a file.
 
-    ``pop_ids`` names unnamed axes, or chooses and orders named ones. ``sample_sizes`` counts genomes and
-    gives a realSFS file its shape. ``folded=True`` folds; ``False`` says that the file is unfolded.
+    Args:
+        path: a dadi or moments ``.fs``, fastsimcoal ``.obs`` or realSFS file.
+        pop_ids: names for unnamed axes, or the named axes to keep, in order.
+        sample_sizes: genomes in each deme, which give a realSFS file its shape.
+        folded: True folds the spectrum; False says that the file is unfolded.
+
+    Returns:
+        A ``moments.Spectrum``.
+
+    Example:
+        >>> spectrum = tsneural.read_sfs("two_demes.sfs", pop_ids=["A", "B"], sample_sizes=[20, 16])
     """
     if not is_path(path):
         raise InputError(f"read_sfs takes the path of a file, not {type(path).__name__}")
@@ -52,7 +61,19 @@ def read_sfs(
 
 
 def write_sfs(data: Any, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a Spectrum, or the result of ``build_sfs`` with its blocks, in the format of dadi and moments."""
+    """Write a spectrum in the format of dadi and moments.
+
+    Args:
+        data: a ``Spectrum``, an array of counts, or the result of ``build_sfs``, whose blocks are kept.
+        path: the file to write.
+        overwrite: replace the file if it exists.
+
+    Returns:
+        None.
+
+    Example:
+        >>> tsneural.write_sfs(tsneural.build_sfs("calls.vcf.gz"), "calls.fs")
+    """
     if os.fspath(path).lower().endswith(".gz"):
         raise InputError(f"dadi and moments cannot read a gzipped spectrum; name {path} without .gz")
     refuse_overwrite(path, overwrite)
@@ -75,9 +96,26 @@ def load_observed(
     num_blocks: int | None = None,
     progress: bool = False,
 ) -> Observed:
-    """Return a Spectrum, a spectrum file, an Observed, or any input of ``build_sfs``, ready to fit.
+    """Return any data as a spectrum that is ready to fit.
 
-    The keywords are those of ``read_sfs`` and ``build_sfs``; ``projection`` applies to spectra too.
+    Args:
+        data: a ``Spectrum``, a spectrum file, an ``Observed``, or any source of ``build_sfs``.
+        demes_of_samples: for variants, a sample-to-deme table or dict.
+        projection: genomes to draw from each deme.
+        mask: for variants, a BED file or rows of ``[start, end)`` to leave out.
+        region: for variants, a contig or a part of one.
+        ancestral: for variants, ``"given"``, ``"ref"`` or ``"unknown"``.
+        folded: True folds the spectrum; False says that it is unfolded.
+        pop_ids: the demes to use, in order, or names for unnamed axes.
+        sample_sizes: genomes in each deme, which give a realSFS file its shape.
+        num_blocks: for variants, the genomic blocks to keep.
+        progress: count the SNPs read, on standard error.
+
+    Returns:
+        An ``Observed``, with zeros under its mask.
+
+    Example:
+        >>> observed = tsneural.data.load_observed("calls.fs", projection=10, folded=True)
     """
     for_variants = {
         "demes_of_samples": demes_of_samples,
@@ -119,9 +157,17 @@ def load_observed(
 
 
 def read_bootstraps(bootstraps: Any, like: Observed) -> np.ndarray:
-    """Return replicates from a folder, a file, or a list of files or spectra, arranged as ``like`` is.
+    """Return bootstrap replicates, projected, folded and masked to agree with the data.
 
-    Their axes are matched by name, and they are projected, folded and masked to agree with ``like``.
+    Args:
+        bootstraps: a folder, a file, or a list of files or spectra. Axes are matched by name.
+        like: the data.
+
+    Returns:
+        An array by replicate and then by entry, with zeros under the data's mask.
+
+    Example:
+        >>> replicates = tsneural.data.read_bootstraps("bootstraps", tsneural.data.load_observed("calls.fs"))
     """
     if is_path(bootstraps) and os.path.isdir(bootstraps):
         files = [path for path in sorted(Path(bootstraps).iterdir()) if not path.name.startswith(".")]

@@ -18,19 +18,37 @@ MAX_BLOCK_ENTRIES = 2**24  # all blocks together, and all contrasts
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """A site frequency spectrum with what is known of how it was made."""
+    """A site frequency spectrum with what is known of how it was made.
+
+    Attributes:
+        values: the number of sites in each entry, with one axis for each deme.
+        mask: True for the entries to leave out.
+        folded: whether the minor allele is counted.
+        pop_ids: the deme of each axis.
+        blocks: the spectra of equal stretches of genome, which sum to ``values``.
+        skipped: the records left out, by reason.
+        polarisation: a sentence on where the ancestral states came from.
+        retained_fraction: the share of the sequence whose SNPs could be used. ``fit`` scales ``uL`` by it.
+        sample_times: generations ago, for each axis, or None if all are 0.
+        contrasts: by part of the genome and pool of individuals, what that pool adds to the spectrum.
+        findings: a line for each thing that the inspection of the data found, and what it did about it.
+
+    Example:
+        >>> observed = tsneural.build_sfs("calls.vcf.gz", "demes.tsv")
+        >>> observed.spectrum.Fst(), observed.retained_fraction
+    """
 
     values: np.ndarray
-    mask: np.ndarray  # True leaves an entry out
+    mask: np.ndarray
     folded: bool = False
     pop_ids: tuple[str, ...] | None = None
-    blocks: np.ndarray | None = None  # the spectra of equal stretches of genome, which sum to ``values``
-    skipped: dict[str, int] = field(default_factory=dict)  # records by reason
+    blocks: np.ndarray | None = None
+    skipped: dict[str, int] = field(default_factory=dict)
     polarisation: str = ""
-    retained_fraction: float = 1.0  # the share of the sequence whose SNPs could be used; it scales uL
-    sample_times: tuple[float, ...] | None = None  # generations, for each axis; None if all are 0
-    # By part of the genome and pool of individuals, what that pool adds to the spectrum; see ``contrasts``.
+    retained_fraction: float = 1.0
+    sample_times: tuple[float, ...] | None = None
     contrasts: np.ndarray | None = None
+    findings: tuple[str, ...] = ()
 
     @property
     def sample_sizes(self) -> tuple[int, ...]:

@@ -72,7 +72,7 @@ def _zarr_errors(name: str) -> Iterator[None]:
         yield
     except InputError, MemoryError:
         raise
-    except Exception as error:  # zarr 2, zarr 3 and their codecs share no base class
+    except Exception as error:  # zarr and its codecs share no base class
         raise InputError(f"cannot read {name} as VCF Zarr: {error!r}; convert the VCF again") from None
 
 
@@ -103,16 +103,7 @@ def open_zarr(store: Any) -> Source:
 
 
 def _load(group: Any, name: str, *selection: Any) -> np.ndarray:
-    array = group[name]
-    selection = selection or (slice(None),)
-    # Writers leave out chunks of zeros. Without a fill value, zarr 2 returns raw memory for those.
-    if array.fill_value is None and import_extra("zarr", extra="zarr").__version__.startswith("2."):
-        lengths = [len(np.arange(n)[part]) for n, part in zip(array.shape, selection, strict=False)]
-        zeros = np.zeros((*lengths, *array.shape[len(selection) :]), array.dtype)
-        if zeros.dtype == object:
-            zeros[...] = ""
-        return array.get_orthogonal_selection(selection, out=zeros)
-    return array.oindex[selection]
+    return group[name].oindex[selection or slice(None)]
 
 
 def _read_zarr(

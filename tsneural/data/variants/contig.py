@@ -9,7 +9,7 @@ from tsneural.data.genome import RegionLike
 from tsneural.data.tables import listed
 from tsneural.data.variants.records import ABSENT, MISSING
 from tsneural.data.variants.samples import choose_individuals
-from tsneural.data.variants.sites import Sites, SiteStream
+from tsneural.data.variants.sites import SiteChunk, SiteStream
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
@@ -20,21 +20,40 @@ MAX_UNPHASED_FRACTION = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Variants:
-    """The biallelic SNPs of one contig that vary among the chosen individuals."""
+    """The biallelic SNPs of one contig that vary among the chosen individuals.
 
-    positions: np.ndarray  # float64, increasing, as the source gives them
-    genotypes: np.ndarray  # int8 (sites, haplotypes): 0 or 1 for a column of ``alleles``, -1 if missing
-    alleles: np.ndarray  # str (sites, 2), the ancestral one first where it is known
-    ancestral_known: np.ndarray  # bool
+    Attributes:
+        positions: increasing floats, in bases, as the source gives them.
+        genotypes: by site and haplotype, 0 or 1 for a column of ``alleles``, or -1 if missing.
+        alleles: two for each site, the ancestral one first where it is known.
+        ancestral_known: for each site, whether it is.
+        individuals: their names.
+        ploidy: the number of haplotypes of each individual, whose columns are in this order.
+        contig: its name, or "" if the source names none.
+        sequence_length: in bases.
+        region: the ``[start, end)`` that was read.
+        masked: sorted, disjoint rows of ``[start, end)``, in the coordinates of ``positions``.
+        polarisation: a sentence on where the ancestral states came from.
+        skipped: the records left out, by reason.
+        num_unphased: heterozygous calls that were set to missing.
+
+    Example:
+        >>> derived_counts = (tsneural.data.read_variants("chr20.vcf.gz").genotypes == 1).sum(axis=1)
+    """
+
+    positions: np.ndarray
+    genotypes: np.ndarray
+    alleles: np.ndarray
+    ancestral_known: np.ndarray
     individuals: tuple[str, ...]
-    ploidy: np.ndarray  # the number of haplotypes of each individual, whose columns are in this order
-    contig: str  # "" if the source names none
+    ploidy: np.ndarray
+    contig: str
     sequence_length: float
-    region: tuple[float, float]  # [start, end)
-    masked: np.ndarray  # sorted, disjoint rows of [start, end), in the coordinates of ``positions``
+    region: tuple[float, float]
+    masked: np.ndarray
     polarisation: str
-    skipped: dict[str, int]  # records by reason
-    num_unphased: int  # heterozygous calls that were set to missing
+    skipped: dict[str, int]
+    num_unphased: int
 
 
 def read_variants(
@@ -46,12 +65,21 @@ def read_variants(
     ancestral: str = "given",
     require_phase: bool = True,
 ) -> Variants:
-    """Read one contig from a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+    """Return the SNPs of one contig, whole and in memory.
 
-    ``region`` is ``"chr1"``, ``"chr1:1000-2000"`` or a half-open ``(start, end)``. ``samples`` names
-    individuals. ``mask`` is a BED file or rows of ``[start, end)`` to leave out. ``ancestral`` is
-    ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``. With ``require_phase``
-    a few unphased calls count as missing, and more are refused.
+    Args:
+        source: a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+        region: ``"chr1"``, ``"chr1:1000-2000"`` with both ends included, or a half-open ``(start, end)``.
+        samples: the individuals to use, as a list of names or a file of them.
+        mask: a BED file, or rows of ``[start, end)`` in the source's positions, to leave out.
+        ancestral: ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
+        require_phase: count a few unphased heterozygous calls as missing, and refuse more.
+
+    Returns:
+        ``Variants``.
+
+    Example:
+        >>> variants = tsneural.data.read_variants("calls.vcf.gz", region="chr20", samples=["a", "b"])
     """
     if isinstance(source, Variants):
         if region is not None or samples is not None or mask is not None or ancestral != "given":
@@ -105,7 +133,7 @@ def read_variants(
 
 def _gather(
     stream: SiteStream, num_individuals: int, require_phase: bool
-) -> tuple[list[Sites], np.ndarray, int, np.ndarray]:
+) -> tuple[list[SiteChunk], np.ndarray, int, np.ndarray]:
     """Return the chunks, each individual's ploidy, all heterozygous calls and each one's unphased ones."""
     chunks = []
     ploidy, widest, unphased = np.zeros((3, num_individuals), int)
@@ -144,7 +172,7 @@ def _check_one_contig(stream: SiteStream) -> None:
         )
 
 
-def _haplotypes(chunks: list[Sites], ploidy: np.ndarray, num_sites: int) -> np.ndarray:
+def _haplotypes(chunks: list[SiteChunk], ploidy: np.ndarray, num_sites: int) -> np.ndarray:
     """Empty ``chunks`` into one matrix, in which the copies that a call lacks are missing."""
     individual = np.repeat(np.arange(len(ploidy)), ploidy)
     copy = np.concatenate([np.arange(count) for count in ploidy])

@@ -21,7 +21,7 @@ DEME_HEADING = re.compile(r"(deme|pop|population|group)s?(id|name|code)?s?")
 GENERATIONS = ("generations", "ticks", "unknown")
 
 
-class Group(NamedTuple):
+class SampleGroup(NamedTuple):
     """The individuals sampled from one deme at one time."""
 
     deme: str  # "" if the data name none
@@ -76,7 +76,7 @@ def _read_list(path: PathLike, known: set[str]) -> list[str]:
     return names
 
 
-def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None) -> list[Group]:
+def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None) -> list[SampleGroup]:
     """Return the individuals by deme and time, with demes in the order of ``pop_ids`` or else of the table.
 
     ``table`` is a file, a dict from sample to deme or from deme to samples, or None for the source's own.
@@ -109,7 +109,7 @@ def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None)
         raise InputError(f"{source.name} dates its samples in {source.time_units}; rescale it to generations")
     ends = np.cumsum([len(samples) for samples in members.values()])
     return [
-        Group(deme, time, individuals[times[individuals] == time])
+        SampleGroup(deme, time, individuals[times[individuals] == time])
         for deme, individuals in zip(members, np.split(indices, ends[:-1]), strict=True)
         for time in np.unique(times[individuals]).tolist()
     ]

@@ -26,7 +26,7 @@ REASONS = {
 ANCESTRAL_CHOICES = ("given", "ref", "unknown")
 
 
-class Sites(NamedTuple):
+class SiteChunk(NamedTuple):
     """Biallelic sites that vary among the chosen individuals."""
 
     contig: np.ndarray  # index in SiteStream.contigs
@@ -57,7 +57,7 @@ class SiteStream:
         self._last_position: dict[str, float] = {}
         self._is_past_region = False
 
-    def __iter__(self) -> Iterator[Sites]:
+    def __iter__(self) -> Iterator[SiteChunk]:
         # A chunk waits for the next one, whose first site may repeat its last position.
         waiting = None
         with contextlib.closing(self.source.read(self._chosen, self.region)) as chunks:  # type: ignore[type-var]
@@ -104,14 +104,14 @@ class SiteStream:
             "give SNPs that pass the filters and vary among the samples, in the region and not masked"
         )
 
-    def _without(self, sites: Sites, repeats: np.ndarray) -> Iterator[Sites]:
+    def _without(self, sites: SiteChunk, repeats: np.ndarray) -> Iterator[SiteChunk]:
         if repeats.any():
             self.skipped[REASONS[REPEATED]] += int(repeats.sum())
-            sites = Sites(*(field[~repeats] for field in sites))
+            sites = SiteChunk(*(field[~repeats] for field in sites))
         if len(sites.positions):
             yield sites
 
-    def _sites(self, records: Records) -> Sites:
+    def _sites(self, records: Records) -> SiteChunk:
         verdicts = np.where(records.passed, KEPT, FILTERED)
         contig = np.empty(len(verdicts), np.int64)
         bounds = [*records.contig_starts.tolist(), len(verdicts)]
@@ -131,7 +131,7 @@ class SiteStream:
         self.skipped.update({reason: int(counts[code]) for code, reason in REASONS.items() if counts[code]})
         kept = np.flatnonzero(verdicts == KEPT)
         pairs = pairs[: len(kept)]
-        return Sites(
+        return SiteChunk(
             contig[kept],
             records.positions[kept],
             records.alleles[kept[:, None], pairs],
@@ -162,7 +162,7 @@ class SiteStream:
         return self._index_of[contig]
 
 
-def _repeats(sites: Sites) -> np.ndarray:
+def _repeats(sites: SiteChunk) -> np.ndarray:
     """Mark SNPs that share a position: they are one site with more than two alleles, or a copy."""
     same = (np.diff(sites.positions) == 0) & (np.diff(sites.contig) == 0)
     return np.append(same, False) | np.append(False, same)

@@ -11,6 +11,7 @@ import tskit
 
 from tsneural.data.genome import Region
 from tsneural.data.variants.records import (
+    ABSENT,
     BASE,
     MAX_ALLELES,
     NOT_A_BASE,
@@ -28,7 +29,17 @@ _KINDS = np.array([BASE] * (MAX_ALLELES - 1) + [NOT_A_BASE], np.int8)
 
 
 def load_trees(source: tskit.TreeSequence | PathLike) -> tskit.TreeSequence:
-    """Return a tree sequence as it is, or load it from a tskit or tszip file."""
+    """Return a tree sequence as it is, or load it from a file.
+
+    Args:
+        source: a tree sequence, or the path of a tskit or tszip file.
+
+    Returns:
+        A ``tskit.TreeSequence``.
+
+    Example:
+        >>> ts = tsneural.data.load_trees("chr20.tsz")
+    """
     if isinstance(source, tskit.TreeSequence):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -95,9 +106,18 @@ def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
 def sample_nodes_by_deme(
     ts: tskit.TreeSequence, demes_of_samples: Any = None, *, pop_ids: Sequence[str] | None = None
 ) -> list[tuple[str, float, np.ndarray]]:
-    """Return the deme, the time and the sample nodes of each group that a spectrum would give an axis.
+    """Return the sample nodes of each group that a spectrum would give an axis.
 
-    The deme is "" if neither a table nor the tree sequence's populations name one.
+    Args:
+        ts: the tree sequence.
+        demes_of_samples: a sample-to-deme table or dict. By default the populations are the demes.
+        pop_ids: the demes to use, in order.
+
+    Returns:
+        A list of (deme, time in generations, nodes). The deme is "" if nothing names one.
+
+    Example:
+        >>> [(deme, time, nodes)] = tsneural.data.sample_nodes_by_deme(ts, pop_ids=["CEU"])
     """
     _, nodes = group_samples(ts)
     groups = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
@@ -107,17 +127,17 @@ def sample_nodes_by_deme(
 def _read(
     ts: tskit.TreeSequence, nodes: list[list[int]], chosen: np.ndarray, region: Region
 ) -> Iterator[Records]:
-    from tsneural.data.variants.tree_decoder import Decoder  # loading a tree sequence alone needs no numba
-
     ploidy = np.array([len(nodes[i]) for i in chosen])
     is_present = np.arange(ploidy.max()) < ploidy[:, None]
-    decoder = Decoder(ts, np.concatenate([nodes[i] for i in chosen]), is_present.reshape(-1))
+    variant = tskit.Variant(ts, samples=np.concatenate([nodes[i] for i in chosen]))
     positions = ts.sites_position
     first, last = np.searchsorted(positions, [region.start, region.end]).tolist()
     step = records_per_chunk(is_present.size)
     for start in range(first, last, step):
         size = min(step, last - start)
-        alleles, calls = decoder.decode(start, size)
+        alleles, genotypes = _decode(variant, range(start, start + size))
+        calls = np.full((size, *is_present.shape), ABSENT, np.int8)
+        calls[:, is_present] = genotypes
         yield Records(
             [""],
             np.zeros(1, int),
@@ -126,6 +146,19 @@ def _read(
             alleles,
             np.tile(_KINDS, (size, 1)),
             np.zeros(size, np.int8),
-            calls.reshape(size, *is_present.shape),
+            calls,
             np.zeros((size, len(chosen)), bool),
         )
+
+
+def _decode(variant: tskit.Variant, sites: range) -> tuple[np.ndarray, np.ndarray]:
+    """Return the alleles and the genotypes of consecutive sites."""
+    genotypes = np.empty((len(sites), len(variant.samples)), np.int32)
+    distinct: dict[tuple, int] = {}  # lists of alleles are few, and slow to put in an array
+    indices = []
+    for row, site in enumerate(sites):
+        variant.decode(site)
+        genotypes[row] = variant.genotypes
+        indices.append(distinct.setdefault(variant.alleles, len(distinct)))
+    padded = [[state or "" for state in (*states, *[""] * MAX_ALLELES)[:MAX_ALLELES]] for states in distinct]
+    return np.array(padded)[indices], np.minimum(genotypes, MAX_ALLELES - 1)

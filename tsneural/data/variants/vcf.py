@@ -18,7 +18,7 @@ import numpy as np
 
 from tsneural.data.formats import is_gzipped
 from tsneural.data.genome import Region
-from tsneural.data.variants import bcf, vcf_parser
+from tsneural.data.variants import vcf_parser
 from tsneural.data.variants.records import MAX_ALLELES, MAX_PLOIDY, Records, Source, describe_letters
 from tsneural.errors import InputError
 
@@ -26,6 +26,7 @@ CHARACTERS_PER_CHUNK = 2**21
 MAX_LINE_CHARACTERS = 2**28
 # Reading a smaller file from its start is quicker than starting htslib to use its index.
 MIN_BYTES_TO_USE_INDEX = 2**22
+BCF_PREAMBLE_BYTES = 9  # the magic and the header's length; the text header of VCF follows
 
 # The empty block that ends every BGZF file; all its blocks share bytes 12 to 16.
 BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -42,7 +43,7 @@ def open_vcf(path: str, *, binary: bool) -> Source:
     _check_bgzf_end(path)
     with _file_text(path) as stream:
         if binary:
-            stream.buffer.read(bcf.PREAMBLE_BYTES)
+            stream.buffer.read(BCF_PREAMBLE_BYTES)
         header = _read_header(stream, path)
     read = functools.partial(_read, path, binary, header)
     return Source(path, header.samples, read, "INFO/AA", header.contig_lengths)
@@ -52,12 +53,9 @@ def _read(path: str, binary: bool, header: _Header, chosen: np.ndarray, region: 
     slot_of_sample = np.full(len(header.samples), -1)
     slot_of_sample[chosen] = np.arange(len(chosen))
     span = _indexed_span(path, header, region)
-    if span:
+    if span or binary:
         with _htslib_text(path, span) as stream:
             yield from _parse(stream, path, slot_of_sample, None)
-    elif binary:
-        with _file_text(path) as stream:
-            yield from bcf.read_bcf(stream.buffer, path, len(header.samples), chosen)
     else:
         with _file_text(path) as stream:
             _read_header(stream, path)
@@ -108,7 +106,8 @@ def _htslib_text(path: str, span: str) -> Iterator[TextIO]:
     errors = [line for line in lines if line.startswith("[E::")]
     if child.returncode or errors:
         cause = errors[0] if errors else lines[-1] if lines else "htslib crashed"
-        raise InputError(f"{path} or its index is truncated or damaged ({cause}); copy or write it again")
+        culprit = f"{path} or its index" if span else path
+        raise InputError(f"{culprit} is truncated or damaged ({cause}); copy or write it again")
 
 
 def _read_header(stream: TextIO, path: str) -> _Header:

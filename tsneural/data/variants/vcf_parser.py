@@ -59,7 +59,7 @@ def parse_lines(
             if positions[record] < 0:
                 return BAD_POSITION, line, record, runs
             passed[record] = _passed(text, starts[FILTER], ends[FILTER])
-            letters[record, 0] = upper(text[starts[REF]]) if ends[REF] - starts[REF] == 1 else 0
+            letters[record, 0] = _upper(text[starts[REF]]) if ends[REF] - starts[REF] == 1 else 0
             num_alleles = _alternate_alleles(text, starts[ALT], ends[ALT], letters[record])
             ancestral[record] = _ancestral_letter(text, starts[INFO], ends[INFO])
             has_calls = text[starts[FORMAT]] == G and text[starts[FORMAT] + 1] == T
@@ -104,7 +104,7 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 @jit
-def upper(letter: int) -> int:
+def _upper(letter: int) -> int:
     return letter - 32 if 97 <= letter <= 122 else letter
 
 
@@ -124,7 +124,7 @@ def _position(text: np.ndarray, start: int, end: int) -> int:
 def _passed(text: np.ndarray, start: int, end: int) -> bool:
     if end - start != 4:
         return end == start or (end - start == 1 and text[start] == DOT)
-    word = (upper(text[start]), upper(text[start + 1]), upper(text[start + 2]), upper(text[start + 3]))
+    word = (_upper(text[start]), _upper(text[start + 1]), _upper(text[start + 2]), _upper(text[start + 3]))
     return word == (P, A, S, S)
 
 
@@ -134,7 +134,7 @@ def _alternate_alleles(text: np.ndarray, start: int, end: int, letters: np.ndarr
     for at in range(start, end + 1):
         if at == end or text[at] == COMMA:
             if at - start == 1 and count < MAX_ALLELES - 1:
-                letters[count] = upper(text[start])
+                letters[count] = _upper(text[start])
             count += 1
             start = at + 1
     return count
@@ -145,15 +145,9 @@ def _ancestral_letter(text: np.ndarray, start: int, end: int) -> int:
     for at in range(start, end - 3):
         is_key = text[at] == A and text[at + 1] == A and text[at + 2] == EQUALS
         if is_key and (at == start or text[at - 1] == SEMICOLON):
-            return ancestral_value(text, at + 3, end)
+            is_one_letter = at + 4 == end or text[at + 4] in (BAR, SEMICOLON)  # 1000 Genomes writes t|||
+            return _upper(text[at + 3]) if is_one_letter and text[at + 3] != DOT else 0
     return 0
-
-
-@jit
-def ancestral_value(text: np.ndarray, start: int, end: int) -> int:
-    """Return the letter of ``T`` or of 1000 Genomes' ``t|||``, or 0."""
-    is_one_letter = start + 1 == end or text[start + 1] in (BAR, SEMICOLON, 0)
-    return upper(text[start]) if is_one_letter and text[start] != DOT else 0
 
 
 @jit
