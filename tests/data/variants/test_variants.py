@@ -121,7 +121,7 @@ def test_trees_decode_as_in_tskit_with_recurrent_mutations_gaps_and_internal_sam
     tables.nodes.flags = np.where(np.arange(ts.num_nodes) == 7, 1, tables.nodes.flags).astype(np.uint32)
     tables.edges.keep_rows(np.random.default_rng(seed).random(ts.num_edges) > 0.2)
     tables.build_index()
-    model = msprime.SLiMMutationModel(type=0) if seed % 2 else msprime.JC69()
+    model = msprime.SLiMv5MutationModel(type=0) if seed % 2 else msprime.JC69()
     ts = msprime.sim_mutations(tables.tree_sequence(), rate=0.2, model=model, random_seed=seed)
     expected = {}
     for variant in ts.variants(left=5):

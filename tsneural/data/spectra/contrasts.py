@@ -36,7 +36,7 @@ class ContrastTable:
         columns = [np.arange(len(own)) % max(room, 1) for own in pools]
         self._members = [np.bincount(*pair) for pair in zip(columns, pools, strict=True)]
         self._starts = np.cumsum([0, *map(len, self._members)])
-        self._column_of_pool = np.concatenate(list(map(np.add, columns, self._starts, strict=True)))
+        self._column_of_pool = np.concatenate(list(map(np.add, columns, self._starts[:-1], strict=True)))
         self.is_possible = any(len(members) > 1 for members in self._members)
         width = self._starts[-1] * self.is_possible
         self._crossings = np.zeros((NUM_PARTS, math.prod(self._shape), width), np.float32)
