@@ -189,8 +189,8 @@ def likelihood_rows():
         work_in_full = f"{work}, 10,000 times, with gradient; PhaseGen by {len(theta)} forward differences"
         yield versus(work_in_full, few, theirs, target, len(theta) + 1)
         set_up = seconds(lambda coalescent=coalescent, times=times: coalescent.likelihood(times), budget=0)
-        work = f"{work}, a million times, after {duration(set_up)} of set-up"
-        yield Row(work, duration(many), result=f"{many / few:.2f} of the time", target="no slower")
+        yield Row(f"{work}, a million times: set-up", duration(set_up))
+        yield Row(f"{work}, a million times, with gradient", duration(many), target="as for 10,000")
 
 
 def simulate(model, length, seed):
@@ -209,10 +209,6 @@ def coverage(model, posteriors):
     return ((model.values >= low.T) & (model.values <= high.T)).mean(axis=0)
 
 
-def listed(model, values, style):
-    return ", ".join(f"{name} {value:{style}}" for name, value in zip(model.names, values, strict=True))
-
-
 def coverage_rows():
     model, options = as_model(demes.loads(TWO_DEMES)), {"n_particles": 32, "num_draws": 2048}
     fits = [
@@ -221,16 +217,17 @@ def coverage_rows():
     ]
     covered = coverage(model, fits)
     work = "95% intervals that cover, 100 true tree sequences, 20 genomes x 10 Mb"
-    result = f"{covered.mean():.0%} in all; {sum(not fit.converged for fit in fits)} fits flagged"
-    yield Row(work, listed(model, covered, ".0%"), result=result, target="88-99%")
-    yield one_fit_row(model)
+    for name, share in zip([*model.names, "all"], [*covered, covered.mean()], strict=True):
+        yield Row(f"{work}: {name}", f"{share:.0%}", target="88-99%")
+    yield Row("those fits that are flagged", str(sum(not fit.converged for fit in fits)))
+    yield from one_fit_rows(model)
 
 
-def one_fit_row(model):
+def one_fit_rows(model):
     fit = functools.partial(tsneural.fit_coalescent, model, simulate(model, 1e7, 1), num_threads=1)
     costs = [seconds(functools.partial(fit, random_seed=seed), budget=0, warm=False) for seed in range(1, 10)]
-    work = "one such fit, default settings, on 9 seeds: median; slowest, which needs repairs"
-    return Row(work, f"{duration(np.median(costs))}; {duration(max(costs))}")
+    yield Row("one such fit, default settings: median of 9 seeds", duration(np.median(costs)))
+    yield Row("the slowest of them", duration(max(costs)))
 
 
 def mainspring_rows():
@@ -245,11 +242,11 @@ def mainspring_rows():
             posteriors.append(tsneural.fit_coalescent(model, ts, **options))
     for calibration, posteriors in fits.items():
         ratios = np.exp(np.log([posterior.median / model.values for posterior in posteriors]).mean(axis=0))
-        work = (
-            f"estimate over truth, {count} Mainspring graphs of 20 Mb, {'' if calibration else 'un'}corrected"
-        )
-        covered = f"{coverage(model, posteriors).mean():.0%} of intervals cover"
-        yield Row(work, listed(model, ratios, ".2f"), result=covered, target="88-99%" if calibration else "")
+        work = f"{count} Mainspring graphs of 20 Mb, {'' if calibration else 'un'}corrected"
+        for name, ratio in zip(model.names, ratios, strict=True):
+            yield Row(f"{work}: {name} over the truth", f"{ratio:.2f}")
+        covered = f"{coverage(model, posteriors).mean():.0%}"
+        yield Row(f"{work}: intervals that cover", covered, target="88-99%" if calibration else "")
 
 
 def rows():

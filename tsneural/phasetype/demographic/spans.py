@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsneural.demography.sizes import log_size_partials, size_between
 from tsneural.jit import jit
 from tsneural.phasetype.demographic.lineages import CLOCK, CONSTANT, EXPONENTIAL, LINEAR, MIGRATION
 
@@ -32,6 +33,8 @@ FOR_DENSITIES = Precision(1e-5, 2e-5, 500_000)
 FOR_MOMENTS = Precision(1e-3, 2e-3, 20_000)
 FOR_FITS = Precision(0.2, 5e-2, 1_000)
 
+_size_between, _log_size_partials = (jit(f, inline="always") for f in (size_between, log_size_partials))
+
 
 @jit(error_model="numpy")
 def _size(channel: np.ndarray, numbers: np.ndarray, time: float) -> tuple[float, float]:
@@ -40,9 +43,7 @@ def _size(channel: np.ndarray, numbers: np.ndarray, time: float) -> tuple[float,
     if channel[0] == CONSTANT:
         return start, 0.0
     elapsed = (numbers[channel[3]] - time) / (numbers[channel[3]] - numbers[channel[4]])
-    return (
-        start + elapsed * (end - start) if channel[0] == LINEAR else start * (end / start) ** elapsed
-    ), elapsed
+    return _size_between(start, end, elapsed, channel[0] == LINEAR), elapsed
 
 
 @jit(error_model="numpy")
@@ -69,14 +70,16 @@ def _add_rate_adjoints(
     if channel[0] < CONSTANT:
         return 0.0
     size, elapsed = _size(channel, numbers, time)
-    by_size, start, end = -adjoint / (ploidy * size * size), numbers[channel[1]], numbers[channel[2]]
-    is_linear = channel[0] == LINEAR
-    by_number[channel[1]] += by_size * (1 - elapsed) * (1 if is_linear else size / start)
-    by_number[channel[2]] += by_size * elapsed * (1 if is_linear else size / end)
+    by_log_size, start, end = -adjoint / (ploidy * size), numbers[channel[1]], numbers[channel[2]]
     if channel[0] == CONSTANT:
+        by_number[channel[1]] += by_log_size / size
         return 0.0
-    by_elapsed = by_size * (end - start if is_linear else size * math.log(end / start))
-    by_time = -by_elapsed / (numbers[channel[3]] - numbers[channel[4]])
+    by_start, by_end, by_elapsed = _log_size_partials(
+        start, end, elapsed, channel[0] == LINEAR, size, math.log(end / start)
+    )
+    by_number[channel[1]] += by_log_size * by_start
+    by_number[channel[2]] += by_log_size * by_end
+    by_time = -by_log_size * by_elapsed / (numbers[channel[3]] - numbers[channel[4]])
     by_number[channel[3]] -= by_time * (1 - elapsed)
     by_number[channel[4]] -= by_time * elapsed
     return by_time
