@@ -6,7 +6,7 @@ from scipy import integrate
 from tests.sfs.models import graph_of
 from tsneural.demography import Timeline
 from tsneural.demography.random import ROOT_SIZE, Ranges, random_graph, redraw
-from tsneural.sfs.balance_wheel import crowds, lineages
+from tsneural.sfs.balance_wheel import lineages, mean_field
 from tsneural.sfs.balance_wheel.examples import WHOLE_DOMAIN, draw_batch
 from tsneural.sfs.balance_wheel.graph_network import pass_messages
 from tsneural.sfs.balance_wheel.stages import to_histories
@@ -78,13 +78,13 @@ def test_ages_agree_with_the_solvers_spectra(num_demes, seed):
 
 def test_branch_lengths_solve_their_equation():
     def change(time, state):
-        crowd = state[:2]
-        moved = 2 * crowd[1] * np.array([1, -1])
-        return [*(moved - crowd * (crowd + 1) / (2 * island_sizes(time / 0.2))), crowd.sum()]
+        counts = state[:2]
+        moved = 2 * counts[1] * np.array([1, -1])
+        return [*(moved - counts * (counts + 1) / (2 * island_sizes(time / 0.2))), counts.sum()]
 
-    start = [crowds.CROWDS[1], crowds.CROWDS[3], 0]
+    start = [mean_field.LINEAGE_COUNTS[1], mean_field.LINEAGE_COUNTS[3], 0]
     end = integrate.solve_ivp(change, (0, 0.2), start, rtol=1e-8).y[:, -1]
-    lengths = crowds.branch_lengths(histories_of(ISLANDS, A=2, B=2))
+    lengths = mean_field.branch_lengths(histories_of(ISLANDS, A=2, B=2))
     assert lengths[0, 1, 3].item() == pytest.approx(end[2] + 2 * np.log1p(end[:2].sum()), rel=1e-3)
 
 

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import dadi
 import moments
@@ -69,6 +70,26 @@ def test_it_saves_loads_and_pickles(network, tmp_path):
     for other in (moments.Demographics2D.IM, moments.Demographics2D.bottlegrowth_split):
         with pytest.raises(InputError, match="another model"):
             load_swap_in(path, other)
+
+
+def test_a_network_of_version_1_still_answers():
+    model = moments.Demographics1D.two_epoch
+    stored = load_swap_in(Path(__file__).parents[2] / "stored/version_1/network.safetensors", model)
+    middle = (stored._surrogate.box.lower + stored._surrogate.box.upper) / 2
+    exact = swap_in(model, ns=[8], lower=[0.1, 0], upper=[10, 3])(middle, [8])
+    assert stored.engine == "neural"
+    assert 0 < error(stored(middle, [8]), exact) < 1e-4
+
+
+def test_the_networks_gradient_is_that_of_its_spectra(network):
+    surrogate = network._surrogate
+    weights = np.random.default_rng(1).normal(size=47)
+
+    def total(values):
+        return surrogate.log_spectra(surrogate.outputs(surrogate.offsets(values))) @ weights
+
+    differences = (total(BEST + 1e-3 * np.eye(4)) - total(BEST - 1e-3 * np.eye(4))) / 2e-3
+    assert surrogate.gradient(BEST[None], weights[None])[0] == pytest.approx(differences, rel=1e-2)
 
 
 def test_without_data_a_network_runs_only_if_it_meets_its_tolerance():

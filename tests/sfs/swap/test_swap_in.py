@@ -49,14 +49,17 @@ def test_both_hosts_give_the_spectrum_of_the_same_graph(split_mig):
 
 @pytest.mark.parametrize("host", [moments, dadi])
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_every_neutral_model_of_the_hosts_traces(host, count):
+def test_every_neutral_model_of_the_hosts_gives_its_own_spectrum(host, count):
     models = list(neutral_models(host, count))
     assert models
+    ns = (3 if host is dadi else 10,) * count
     for model, names in models:
-        spectrum = traced(model, np.linspace(0.6, 0.2, len(names)), (3,) * count)
-        assert type(spectrum) is host.Spectrum
-        assert spectrum.shape == (4,) * count
-        assert spectrum.min() > 0
+        teacher = FunctionTeacher(model, (), {}, [10, 13, 16], is_solver=True)
+        params = np.linspace(0.6, 0.2, len(names))
+        ours, theirs = teacher.traced(params, ns), teacher.original(params, ns)
+        assert type(ours) is host.Spectrum
+        is_late_pulse = "admix_late" in model.__name__  # where a coarse grid errs most
+        assert error(ours, theirs) < (0.1 if is_late_pulse else 0.05), model.__name__
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,11 @@ def test_every_neutral_model_of_the_hosts_traces(host, count):
     ],
 )
 @pytest.mark.parametrize("host", [moments, dadi])
-def test_the_hosts_optimisers_find_the_optimum(split_mig, host, name):
+def test_the_hosts_optimisers_find_the_optimum(split_mig, host, name, request):
+    if host is dadi and "lbfgsb" in name:
+        cause = "dadi 2.5.0 passes SciPy's L-BFGS-B an iprint, which it no longer takes"
+        refusal = pytest.RaisesExc(TypeError, match="iprint")
+        request.applymarker(pytest.mark.xfail(raises=refusal, strict=True, reason=cause))
     optimiser = getattr(host.Inference, name, None) or host.Inference.optimize_log_powell
     data = host.Spectrum(2000 * split_mig(BEST, NS).data)
     grid = (GRID,) if host is dadi else ()

@@ -37,7 +37,7 @@ def random_errors(
             rng, num_demes=num_demes, count=DRAWS_PER_STRUCTURE, ranges=ranges, sample_sizes=sample_sizes
         )
         sizes = [length - 1 for length in truth.shape[1:]]
-        (spectra,) = wheel.spectra_of_slices(slices, torch.tensor(numbers, device=wheel.device), sizes)
+        (spectra,) = wheel._spectra_of_slices(slices, torch.tensor(numbers, device=wheel.device), sizes)
         predicted = spectra.flatten(1).cpu().numpy() / (4 * ROOT_SIZE)
         errors.append(rms_error(predicted, truth.reshape(predicted.shape)))
     return np.concatenate(errors)

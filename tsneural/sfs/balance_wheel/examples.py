@@ -11,10 +11,10 @@ from scipy.stats import hypergeom
 
 from tsneural.demography import Slice, Timeline
 from tsneural.demography.random import ROOT_SIZE, Ranges, random_graph, redraw
-from tsneural.sfs.balance_wheel.crowds import branch_lengths
 from tsneural.sfs.balance_wheel.domain import MAX_SAMPLE_SIZES, MAX_SLICES
 from tsneural.sfs.balance_wheel.graph_network import ORDERS
 from tsneural.sfs.balance_wheel.lineages import spectrum_to_ages
+from tsneural.sfs.balance_wheel.mean_field import branch_lengths
 from tsneural.sfs.balance_wheel.one_deme import STEPS_OF_GROWTH, to_steps
 from tsneural.sfs.balance_wheel.stages import to_histories
 from tsneural.sfs.solver import Program

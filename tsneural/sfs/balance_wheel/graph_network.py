@@ -1,8 +1,9 @@
 """The encoder for several demes.
 
 Messages pass along the descent, pulse and migration edges of every slice by fixed rules (``lineages`` and
-``crowds``), and end at the sampled demes. Learned layers then give a state to each sampled deme, ordered pair
-or ordered triple, a triple reading the states of its pairs. Each state owns some components of the mixture.
+``mean_field``), and end at the sampled demes. Learned layers then give a state to each sampled deme, ordered
+pair or ordered triple, a triple reading the states of its pairs. Each state owns some of the mixture's
+components.
 """
 
 import functools
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from tsneural.sfs.balance_wheel import lineages
-from tsneural.sfs.balance_wheel.crowds import CROWDS, branch_lengths, lengths_to_rare_variants
+from tsneural.sfs.balance_wheel.mean_field import LINEAGE_COUNTS, branch_lengths, lengths_to_rare_variants
 from tsneural.sfs.balance_wheel.predictor import Mixture, Predictor, Whitening, to_mixture
 from tsneural.sfs.balance_wheel.stages import Histories
 
@@ -28,7 +29,7 @@ ORDERS = {num_axes: sum(samples[0]) for num_axes, samples in SMALL_SAMPLES.items
 
 
 class Messages(NamedTuple):
-    """What reaches the sampled demes: ``lineages.ancestor_ages`` and ``crowds.branch_lengths``."""
+    """What reaches the sampled demes: ``lineages.ancestor_ages`` and ``mean_field.branch_lengths``."""
 
     ages: Tensor
     lengths: Tensor
@@ -53,7 +54,7 @@ def pass_messages(histories: Histories) -> Messages:
 @functools.cache
 def _tuple_indices(num_axes: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     position = lineages.configurations(num_axes, ORDERS[num_axes])
-    grid = np.arange(len(CROWDS) ** num_axes).reshape([len(CROWDS)] * num_axes)
+    grid = np.arange(len(LINEAGE_COUNTS) ** num_axes).reshape([len(LINEAGE_COUNTS)] * num_axes)
     ages, lengths = [], []
     for axes in itertools.permutations(range(num_axes), size):
         counts = (dict(zip(axes, c, strict=True)) for c in lineages.configurations(size, ORDERS[size]))
@@ -69,7 +70,7 @@ def _to_small_spectra(num_axes: int) -> np.ndarray:
     )
 
 
-class Summary(NamedTuple):
+class MessageFeatures(NamedTuple):
     """Messages without their ``scale``, which is the total of the small spectrum ``known``."""
 
     features: Tensor
@@ -77,7 +78,7 @@ class Summary(NamedTuple):
     scale: Tensor
 
 
-def summarise(messages: Messages) -> Summary:
+def summarise(messages: Messages) -> MessageFeatures:
     ages, lengths = messages
     spectra = (ages @ torch.as_tensor(_to_small_spectra(messages.num_axes), device=ages.device)).float()
     spectra = spectra.clamp(min=0)
@@ -86,7 +87,9 @@ def summarise(messages: Messages) -> Summary:
     spectra = spectra / scale
     to_rare = torch.as_tensor(lengths_to_rare_variants(messages.num_axes), device=ages.device)
     rare = (lengths.flatten(1) @ to_rare / scale).clamp(min=0)
-    return Summary(torch.cat([spectra + 1e-5, rare + 2e-3], dim=1).log(), spectra[:, :num_known], scale)
+    return MessageFeatures(
+        torch.cat([spectra + 1e-5, rare + 2e-3], dim=1).log(), spectra[:, :num_known], scale
+    )
 
 
 class TupleLayer(nn.Module):
@@ -98,7 +101,9 @@ class TupleLayer(nn.Module):
         super().__init__()
         self.num_axes = num_axes
         ages = torch.ones(1, len(lineages.configurations(num_axes, ORDERS[num_axes])), dtype=torch.float64)
-        num_features = summarise(Messages(ages, torch.ones(1, *[len(CROWDS)] * num_axes))).features.shape[1]
+        num_features = summarise(
+            Messages(ages, torch.ones(1, *[len(LINEAGE_COUNTS)] * num_axes))
+        ).features.shape[1]
         self.whiten = Whitening(num_features)
         self.embed = nn.Linear(num_features, width)
         self.predictor = Predictor(num_axes=num_axes, width=width, depth=depth, num_components=num_components)
@@ -129,7 +134,9 @@ class TupleLayer(nn.Module):
         )
         return mixture._replace(weights=mixture.weights * scale)
 
-    def _extend(self, state: Tensor, summary: Summary, of_pairs: Summary, pairs: TupleLayer) -> Tensor:
+    def _extend(
+        self, state: Tensor, summary: MessageFeatures, of_pairs: MessageFeatures, pairs: TupleLayer
+    ) -> Tensor:
         """Give the components of each triple's first pair a third axis, and amend them."""
         pair_state, pair_raw = pairs.predictor(pairs.embed(pairs.whiten(of_pairs.features)))
         index = list(itertools.permutations(range(3), 2)).index

@@ -1,8 +1,12 @@
 """Exact messages of the graph network: the expected ages of the ancestors of a few lineages.
 
-A configuration counts lineages by deme. Going back in time a lineage moves along a descent, pulse or
-migration edge, or two merge, so the configurations of up to ``order`` lineages form a closed linear system.
-Their ages fix the spectra of all samples that small. Alternating sums lead there, hence float64.
+A configuration c counts lineages by deme. Going back in time a lineage moves along a descent, pulse or
+migration edge, or two merge, so the mean times T to the common ancestor form a closed linear system:
+
+    dT(c)/dt = 1 + sum_a C(c_a, 2) / N_a [T(c - e_a) - T(c)] + sum_ab c_a M_ab [T(c - e_a + e_b) - T(c)].
+
+That is the structured coalescent (Notohara 1990, J. Math. Biol. 29:59). The ages of up to ``order`` lineages
+fix the spectra of all samples that small. Alternating sums lead there, hence float64.
 """
 
 import functools
@@ -16,7 +20,7 @@ import torch
 from scipy.special import comb
 from torch import Tensor
 
-from tsneural.sfs.balance_wheel.stages import Histories, Stage
+from tsneural.sfs.balance_wheel.stages import Histories, ScaledSlice
 
 Configuration = tuple[int, ...]
 
@@ -75,7 +79,7 @@ def _plus(counts: Configuration, deme: int, change: int) -> Configuration:
     return tuple(count + change * (i == deme) for i, count in enumerate(counts))
 
 
-def _mesh(stage: Stage) -> Tensor:
+def _mesh(stage: ScaledSlice) -> Tensor:
     """Return the steps' edges, oldest first. Their number is a real number, so the result has no jumps."""
     moves = stage.duration * stage.migration.sum(1).amax(0) + 1e-9
     drift = stage.total_drift().amax(0)
@@ -86,7 +90,7 @@ def _mesh(stage: Stage) -> Tensor:
     return (1 - torch.cos(math.pi * edges.clamp(max=1))) / 2
 
 
-def _evolve(ages: Tensor, stage: Stage, order: int) -> Tensor:
+def _evolve(ages: Tensor, stage: ScaledSlice, order: int) -> Tensor:
     num_demes = len(stage.end_size)
     sweeps = [_sweep(num_demes, order, deme, ages.device) for deme in range(num_demes)]
     counts = torch.arange(1, order + 1, dtype=ages.dtype, device=ages.device)[:, None]

@@ -43,10 +43,18 @@ def _without_autocast(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class BalanceWheel(nn.Module):
-    """The expected spectrum of one to three demes, in batches, with gradients.
+    """A torch module that gives the expected spectrum of one to three demes, in batches, with gradients.
 
-    Spectra are float64, positive, and per unit of mutation rate times length. Their corners mean nothing.
-    ``load`` gives trained weights; ``info`` holds their settings, domain and measured error.
+    The constructor makes untrained weights; ``load`` gives trained ones. ``info`` holds their settings,
+    domain and measured error.
+
+    Args:
+        random_seed: seeds the untrained weights.
+
+    Example:
+        >>> wheel = tsneural.BalanceWheel.load()
+        >>> timeline = tsneural.demography.Timeline(model, {"A": 20, "B": 20})
+        >>> spectrum = wheel(timeline)
     """
 
     def __init__(self, *, random_seed: int = 0) -> None:
@@ -60,7 +68,18 @@ class BalanceWheel(nn.Module):
 
     @classmethod
     def load(cls, path: PathLike | None = None, *, device: Device | None = None) -> Self:
-        """Read a file from ``tsneural train balance-wheel``, or the shipped one. The weights come frozen."""
+        """Return a trained network, with its weights frozen.
+
+        Args:
+            path: a file from ``tsneural train balance-wheel`` or ``save``; by default the shipped weights.
+            device: a torch device or its name; by default the CPU.
+
+        Returns:
+            A ``BalanceWheel``. ``requires_grad_()`` frees its weights.
+
+        Example:
+            >>> wheel = tsneural.BalanceWheel.load("mine.safetensors", device="cuda")
+        """
         weights = load_weights(SHIPPED_WEIGHTS if path is None else path, kind=KIND)
         wheel = cls()
         weights.copy_to(wheel)
@@ -68,33 +87,92 @@ class BalanceWheel(nn.Module):
         return wheel.requires_grad_(False).to(resolve_device(device))
 
     def save(self, path: PathLike) -> None:
+        """Write the weights and ``info`` as a safetensors file, whole or not at all.
+
+        Args:
+            path: the file to write, or to replace.
+
+        Returns:
+            None.
+
+        Example:
+            >>> wheel.save("mine.safetensors")
+        """
         save_weights(path, self.weights())
 
     def weights(self) -> Weights:
+        """Return a copy of the weights as NumPy arrays.
+
+        Returns:
+            A ``Weights`` with the ``arrays`` by name, ``info`` and their ``checksum``.
+
+        Example:
+            >>> wheel.weights().checksum
+        """
         return Weights.from_module(KIND, self, self.info)
 
     @property
     def device(self) -> torch.device:
+        """The torch device that holds the weights, and on which results lie."""
         return next(self.parameters()).device
 
     def forward(self, timeline: Timeline, values: Any = None) -> Tensor:
-        """Return spectra [..., n_0 + 1, ...] at a model's values [..., parameter], by default its own.
+        """Return the expected spectra at a model's values. Calling the module does this.
 
         Rows may differ in their order of events. One outside the domain raises ``InputError``.
+
+        Args:
+            timeline: a graph or ``Model`` with its samples, counted in genomes.
+            values: the model's parameters [..., parameter], in its order and units, or a dict of them by
+                name. None takes the model's own.
+
+        Returns:
+            Positive float64 spectra [..., n_0 + 1, n_1 + 1, ...], per unit of mutation rate times length.
+            Their two corners mean nothing.
+
+        Example:
+            >>> spectra = wheel(timeline, torch.tensor(model.values).repeat(100, 1))
         """
         return self._map(timeline, values, lambda spectra: spectra)
 
     def log_likelihood(
         self, timeline: Timeline, values: Any, data: Any, *, uL: float | None = None
     ) -> Tensor:
-        """Return the Poisson log-likelihood [...] of a spectrum, or without ``uL`` the multinomial one."""
+        """Return the log-likelihood of an observed spectrum at a model's values.
+
+        Args:
+            timeline: a graph or ``Model`` with its samples, counted in genomes.
+            values: the model's parameters [..., parameter], in its order and units, or a dict of them by
+                name. None takes the model's own.
+            data: a spectrum or its file, which may be folded or masked. Named axes are matched by name.
+            uL: mutation rate per base and generation, times the length in bases.
+
+        Returns:
+            A tensor [...] of moments' Poisson ``ll`` or, without ``uL``, of its ``ll_multinom``.
+
+        Example:
+            >>> values = torch.tensor(model.values, requires_grad=True)
+            >>> wheel.log_likelihood(timeline, values, "two_demes.fs").backward()
+        """
         observed = load_observed(data)
         if observed.pop_ids and set(observed.pop_ids) == set(timeline.sample_names):
             observed = load_observed(observed, pop_ids=timeline.sample_names)
-        return self._map(timeline, values, LogLikelihood(observed, uL).to(self.device))
+        return self._map(timeline, values, LogLikelihood(observed, uL))
 
     def covers(self, timeline: Timeline, values: Any = None) -> np.ndarray:
-        """Return which values [..., parameter] give a valid graph inside the domain."""
+        """Return which values give a valid graph inside the network's domain.
+
+        Args:
+            timeline: a graph or ``Model`` with its samples, counted in genomes.
+            values: the model's parameters [..., parameter], in its order and units, or a dict of them by
+                name. None takes the model's own.
+
+        Returns:
+            A NumPy array of booleans [...].
+
+        Example:
+            >>> spectra = wheel(timeline, values[wheel.covers(timeline, values)])
+        """
         values = self._as_values(timeline, values).detach()
         rows = values.reshape(values.shape[:-1].numel(), values.shape[-1])
         inside = np.zeros(len(rows), bool)
@@ -113,9 +191,18 @@ class BalanceWheel(nn.Module):
     def spectrum_of_sizes(
         self, size: Callable[[Tensor], Any], *, start_time: float, sample_size: int
     ) -> Tensor:
-        """Return the spectrum of one deme whose size is any function of generations ago.
+        """Return the spectrum of one deme whose size is any function of time.
 
-        ``size`` maps a tensor of times to sizes [..., time]. Before ``start_time`` the size is constant.
+        Args:
+            size: maps a tensor of generations ago to sizes [..., time], in diploid individuals.
+            start_time: generations ago, before which the size is constant.
+            sample_size: genomes to draw, from 2 to 200.
+
+        Returns:
+            Spectra [..., sample_size + 1], per unit of mutation rate times length.
+
+        Example:
+            >>> wheel.spectrum_of_sizes(lambda time: 1e4 + time, start_time=5000, sample_size=100)
         """
         sample_size = whole_number("sample_size", sample_size, minimum=2)
         domain.check_sample_size(sample_size, 1)
@@ -125,15 +212,24 @@ class BalanceWheel(nn.Module):
         return spectra.view(*root_size.shape, sample_size + 1)
 
     def spectrum_of_knots(self, times: Any, sizes: Any, *, sample_size: int) -> Tensor:
-        """Return the spectrum of one deme whose log size is a monotone cubic through ``sizes`` [..., knot].
+        """Return the spectrum of one deme whose log size is a monotone cubic through some knots.
 
-        ``times`` are generations ago, rising. Beyond the first and last knots the size is constant.
+        Args:
+            times: the knots, in generations ago, rising. Beyond the first and last the size is constant.
+            sizes: diploid individuals at each knot [..., knot]. Gradients reach a tensor of them.
+            sample_size: genomes to draw, from 2 to 200.
+
+        Returns:
+            Spectra [..., sample_size + 1], per unit of mutation rate times length.
+
+        Example:
+            >>> wheel.spectrum_of_knots([0, 800, 6000], [50_000, 2000, 12_000], sample_size=100)
         """
         times = size_paths.as_float64("times", times, self.device)
         spline = size_paths.log_spline(times, size_paths.as_float64("sizes", sizes, self.device))
         return self.spectrum_of_sizes(spline, start_time=times[-1].item(), sample_size=sample_size)
 
-    def spectra_of_slices(
+    def _spectra_of_slices(
         self, slices: Sequence[Slice], numbers: Tensor, sample_sizes: Sequence[int]
     ) -> Iterator[Tensor]:
         """Yield spectra, some rows at a time, for rows of numbers that share these slices."""
@@ -172,7 +268,7 @@ class BalanceWheel(nn.Module):
         results, order = [finish(empty)], []
         for group, example in _by_event_order(timeline, numbers):
             slices = _checked_slices(timeline, example)
-            results += map(finish, self.spectra_of_slices(slices, numbers[group], timeline.sample_sizes))
+            results += map(finish, self._spectra_of_slices(slices, numbers[group], timeline.sample_sizes))
             order += group
         result = torch.cat(results)[torch.as_tensor(np.argsort(order), device=self.device)]
         return result.view(values.shape[:-1] + result.shape[1:])

@@ -1,4 +1,8 @@
-"""The two encoders of one deme's sizes: a Transformer for constant epochs, and an ODE for any path."""
+"""The two encoders of one deme's sizes: a Transformer for constant epochs, and an ODE for any path.
+
+Both start from the mean waiting times z to a merger at rates r, which solve dz/dt = 1 - r z / N(t). Those at
+r = k (k - 1) / 2 fix the spectrum of a small sample (Polanski and Kimmel 2003, Genetics 165:427).
+"""
 
 import math
 from typing import NamedTuple
@@ -24,7 +28,7 @@ class Steps(NamedTuple):
     duration: Tensor
     size: Tensor
 
-    def fading(self, rates: Tensor) -> Tensor:
+    def survival(self, rates: Tensor) -> Tensor:
         """Return the chances [batch, edge, rate] that a merger at each rate is still to come."""
         drift = functional.pad((self.duration / self.size).cumsum(1), (1, 0))
         return (drift[:, :, None] * -rates).clamp(min=-60).exp()
@@ -32,7 +36,7 @@ class Steps(NamedTuple):
     def waiting_times(self, rates: Tensor) -> Tensor:
         """Solve dz/dt = 1 - rate z / N(t) from the root's equilibrium, exactly: [batch, rate]."""
         jumps = functional.pad(self.size, (0, 1), value=1).diff(dim=1, prepend=0 * self.size[:, :1])
-        return (jumps[:, None] @ self.fading(rates))[:, 0] / rates
+        return (jumps[:, None] @ self.survival(rates))[:, 0] / rates
 
 
 def to_steps(histories: Histories, *, constant: bool) -> Steps:
@@ -44,7 +48,7 @@ def to_steps(histories: Histories, *, constant: bool) -> Steps:
             durations.append(stage.duration[None])
             sizes.append(stage.end_size)
             continue
-        # Steps crowd to the recent end, which is all that the fast rates see.
+        # Steps are shortest at the recent end, which is all that the fast rates see.
         even = torch.linspace(0, 1, STEPS_OF_GROWTH + 1, dtype=like.dtype, device=like.device)[:, None]
         stretch = 2.5 + 0.25 * torch.log1p(300 * stage.duration / stage.end_size)
         age = torch.expm1(stretch * even) / torch.expm1(stretch)
@@ -117,11 +121,11 @@ class TransformerEncoder(_Encoder):
 
     def forward(self, steps: Steps) -> Embedding:
         state, waits = super().forward(steps)
-        fading = steps.fading(self.rates()[::2])
+        survival = steps.survival(self.rates()[::2])
         logs = (torch.stack(steps, dim=2) / waits[:, :1, None] + 1e-6).log() / 4
-        epochs = self.embed_epoch(torch.cat([logs, fading[:, :-1], fading[:, 1:]], dim=2).float())
+        epochs = self.embed_epoch(torch.cat([logs, survival[:, :-1], survival[:, 1:]], dim=2).float())
         # Attending in proportion to an epoch's mergers masks the padding, and barely notices a cut in two.
-        mergers = (fading[:, :-1] - fading[:, 1:]).mean(2).float()
+        mergers = (survival[:, :-1] - survival[:, 1:]).mean(2).float()
         bias = functional.pad((mergers + 1e-12).log(), (1, 0))
         tokens = torch.cat([self.to_token(state)[:, None], epochs], dim=1)
         return Embedding(state + self.from_token(self.attend(tokens, src_key_padding_mask=bias)[:, 0]), waits)

@@ -1,6 +1,9 @@
 """The predictor: a spectrum as a mixture of products of beta-binomials.
 
-Such a spectrum is positive, exists for every sample size, and agrees exactly with projection.
+    spectrum[i_1, ..., i_d] = sum_k w_k prod_a BetaBinomial(i_a; n_a, alpha_ak, beta_ak)
+
+That is binomial sampling from a mixture of beta densities of the allele's frequencies. Such a spectrum is
+positive, exists for every sample size, and agrees exactly with projection.
 """
 
 import functools
@@ -125,19 +128,19 @@ def _spread_components(num_axes: int, count: int) -> Tensor:
 
 
 def to_mixture(raw: Tensor) -> Mixture:
-    """Read rows: a log weight, then each axis's logit mean, log concentration and pulls to earlier axes.
+    """Read rows: a log weight, then each axis's logit mean, log concentration and couplings to earlier axes.
 
-    The pulls make the ridges that splits and pulses leave easy to follow.
+    The couplings make the ridges that splits and pulses leave easy to follow.
     """
     log_weight, *rows = raw.unbind(-2)
     means: list[Tensor] = []
     concentrations = []
     while rows:
-        logit, concentration, *pulls = rows[: 2 + len(means)]
+        logit, concentration, *couplings = rows[: 2 + len(means)]
         rows = rows[2 + len(means) :]
         mean = torch.stack([logit, -logit]).clamp(-20, 20).sigmoid()
-        for pull, earlier in zip(pulls, means, strict=True):
-            mean = (-pull).sigmoid() * mean + pull.clamp(min=-20).sigmoid() * earlier
+        for coupling, earlier in zip(couplings, means, strict=True):
+            mean = (-coupling).sigmoid() * mean + coupling.clamp(min=-20).sigmoid() * earlier
         means.append(mean)
         concentrations.append(concentration.clamp(-5, 12).exp())
     frequencies = torch.stack(means, dim=1)

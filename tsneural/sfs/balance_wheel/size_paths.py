@@ -1,4 +1,9 @@
-"""Adapters from any function N(t), or from spline knots, to the steps that the ODE encoder reads."""
+"""Adapters from any function N(t), or from spline knots, to the steps that the ODE encoder reads.
+
+The spline is a cubic Hermite interpolant of ln N. Its derivative at a knot is 2 a b / (a + b) for
+neighbouring secants a and b of one sign, else 0, which keeps it monotone (Fritsch and Butland 1984, SIAM J.
+Sci. Stat. Comput. 5:300).
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -62,12 +67,12 @@ def log_spline(knot_times: Tensor, knot_sizes: Tensor) -> Callable[[Tensor], Ten
     before, after = secants[..., :-1], secants[..., 1:]
     monotone = before * after > 0
     harmonic_mean = 2 * before * after / torch.where(monotone, before + after, 1.0)
-    slopes = torch.nn.functional.pad(harmonic_mean * monotone, (1, 1))
+    derivatives = torch.nn.functional.pad(harmonic_mean * monotone, (1, 1))
 
     def size(times: Tensor) -> Tensor:
         i = torch.searchsorted(knot_times.detach()[1:-1].contiguous(), times)
         u = ((times - knot_times[i]) / widths[i]).clamp(0, 1)
-        bend = widths[i] * u * (1 - u) * ((1 - u) * slopes[..., i] - u * slopes[..., i + 1])
+        bend = widths[i] * u * (1 - u) * ((1 - u) * derivatives[..., i] - u * derivatives[..., i + 1])
         return (torch.lerp(logs[..., i], logs[..., i + 1], u * u * (3 - 2 * u)) + bend).exp()
 
     return size

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from tsneural.demography import Birth, Pulse, Sample, Slice, size_at
+from tsneural.demography.sizes import size_between
 
 
-class Stage(NamedTuple):
+class ScaledSlice(NamedTuple):
     """One finite slice of a batch of histories. The batch is the last axis of every tensor.
 
     Sizes are N / N0, the duration is generations / 2 N0, and ``migration[a, b]`` is 2 N0 m into ``a``
@@ -26,9 +27,7 @@ class Stage(NamedTuple):
 
     def size(self, age: Tensor) -> Tensor:
         """Return sizes [age, deme, batch] at ages [age, batch] that run from 0 (the end) to 1 (the start)."""
-        age = age[:, None]
-        exponential = self.end_size * (self.start_size / self.end_size) ** age
-        return torch.where(self.linear, torch.lerp(self.end_size, self.start_size, age), exponential)
+        return size_between(self.end_size, self.start_size, age[:, None], self.linear)
 
     def total_drift(self) -> Tensor:
         return self.drift(self.duration.new_tensor([[0.0], [1.0]]))[0]
@@ -50,7 +49,7 @@ class Histories(NamedTuple):
 
     root_size: Tensor
     descent: Tensor
-    stages: tuple[Stage, ...]
+    stages: tuple[ScaledSlice, ...]
 
 
 def to_histories(slices: Sequence[Slice], numbers: Tensor) -> Histories:
@@ -66,13 +65,13 @@ def to_histories(slices: Sequence[Slice], numbers: Tensor) -> Histories:
     return Histories(root_size, descents[0], tuple(stages))
 
 
-def _stage(piece: Slice, descent: Tensor, numbers: Tensor, root_size: Tensor) -> Stage:
+def _stage(piece: Slice, descent: Tensor, numbers: Tensor, root_size: Tensor) -> ScaledSlice:
     assert piece.start is not None
     start, end = numbers[piece.start], numbers[piece.end]
     migration = numbers.new_zeros(len(piece.demes), len(piece.demes), numbers.shape[1])
     for dest, source, rate in piece.flows:
         migration[piece.demes.index(dest), piece.demes.index(source)] = numbers[rate]
-    return Stage(
+    return ScaledSlice(
         duration=(start - end) / (2 * root_size),
         start_size=torch.stack([size_at(epoch, start, numbers) for epoch in piece.epochs]) / root_size,
         end_size=torch.stack([size_at(epoch, end, numbers) for epoch in piece.epochs]) / root_size,

@@ -48,10 +48,22 @@ def train_balance_wheel(
     checkpoint: PathLike | None = None,
     progress: bool = False,
 ) -> BalanceWheel:
-    """Train every part from scratch, measure the error on fresh graphs, and return the network.
+    """Return a network trained from scratch on the solver's spectra, with its error on fresh graphs.
 
-    ``effort`` scales the examples and the steps; 4 made the shipped weights. A run that is given the same
-    ``checkpoint`` folder goes on where it stopped.
+    Args:
+        effort: scales the training examples and the steps. The default is 1; 4 made the shipped weights.
+        random_seed: by default one is drawn, and recorded in ``info``.
+        device: the torch device that trains; by default the CPU.
+        num_threads: processes that solve the examples; by default one for each core.
+        executor: any ``concurrent.futures.Executor``, to solve them on instead.
+        checkpoint: a folder for finished work. A run that is given the same one goes on where it stopped.
+        progress: whether to show progress bars.
+
+    Returns:
+        A ``BalanceWheel`` with frozen weights, whose ``info["error"]`` holds the measured errors.
+
+    Example:
+        >>> train_balance_wheel(effort=0.1, random_seed=1).save("mine.safetensors")
     """
     effort = resolve_effort(effort)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
@@ -136,7 +148,7 @@ class _Run:
 
     def train_one_deme(self, wheel: BalanceWheel) -> None:
         network = wheel.one_deme
-        lessons = [
+        training_sets = [
             (encoder, self._examples(examples.one_deme_examples, "one_deme_examples", 1, constant=constant))
             for encoder, constant in ((network.transformer, True), (network.ode, False))
         ]
@@ -146,15 +158,15 @@ class _Run:
 
         def loss(step: Step) -> Tensor:
             embeddings, spectra = [], []
-            for encoder, arrays in lessons:
+            for encoder, arrays in training_sets:
                 rows = torch.from_numpy(step.rng.integers(len(arrays["spectra"]), size=BATCH_SIZES[1] // 2))
                 embeddings.append(encoder(steps_of(arrays, rows, step.device)))
                 spectra.append(arrays["spectra"][rows].to(step.device))
             both = embeddings[0]._make(map(torch.cat, zip(*embeddings, strict=True)))
             return spectrum_loss(network(both), torch.cat(spectra), step.fraction)
 
-        for encoder, _ in lessons:
-            encoder.adapt(steps_of(lessons[0][1], slice(WHITENING_EXAMPLES), "cpu"))
+        for encoder, _ in training_sets:
+            encoder.adapt(steps_of(training_sets[0][1], slice(WHITENING_EXAMPLES), "cpu"))
         self._train(network, loss, "one_deme_steps")
 
     def _examples(

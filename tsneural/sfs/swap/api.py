@@ -60,14 +60,40 @@ def swap_in(
 ) -> SwappedFunction:
     """Return a fast stand-in for a moments or dadi model function, or a function for a ``Model``.
 
-    ``ns`` counts genomes, and ``lower`` and ``upper`` are the optimiser's bounds. ``func_args`` and
-    ``func_kwargs`` are the function's further arguments, and ``pts`` the grids on which to run dadi
-    itself. ``pop_ids`` names the demes of a ``Model`` on each axis.
+    A function that can be traced runs on the solver. Any other, and any with ``engine="neural"``, gets a
+    network that learns from its teacher: the solver, or else the function itself. The teacher answers
+    wherever the network cannot be believed.
 
-    A neutral function runs on the solver. Any other, and any with ``engine="neural"``, gets a network
-    trained on ``num_lessons`` spectra. With ``data`` the network is made exact round their optimum
-    and answers wherever its error cannot matter to them. Without, it answers only if 95% of its
-    held-out errors are under ``tolerance``. The teacher answers the rest.
+    Args:
+        function: ``f(params, ns, ...)`` of moments or dadi, wrapped or not, or a ``tsneural.Model``.
+        ns: genomes sampled on each axis. For a ``Model`` it may be a dict by deme.
+        lower: each parameter's lower bound, in the function's units, or None for none. A ``Model`` has its
+            own. A network needs finite bounds.
+        upper: the upper bounds, likewise.
+        engine: "solver", or "neural" to train a network in any case.
+        data: the observed spectrum or its file. A network is made exact round their optimum, and answers
+            wherever its error cannot matter to them.
+        pop_ids: the deme of a ``Model`` on each axis; by default the data's, or all that live at time 0.
+        func_args: the function's further positional arguments.
+        func_kwargs: its further keyword arguments.
+        pts: the grid sizes on which dadi itself runs; by default the largest sample plus 20, 30 and 40.
+        tolerance: without ``data``, a network answers only if 95% of its held-out relative errors are less.
+        num_lessons: training examples; by default 30,000 from the solver, or 250 a parameter from a host.
+        num_steps: training steps; by default 8,000, or 4,000 on a host's examples.
+        random_seed: seeds the examples and the training.
+        progress: whether to show the progress of training.
+        num_threads: processes that compute the examples; by default one for each core.
+        executor: any ``concurrent.futures.Executor``, to compute them on instead.
+        checkpoint: a folder that keeps finished examples for another run.
+        device: the torch device that trains; by default the CPU.
+
+    Returns:
+        A ``SwappedFunction``, which both hosts call as they would the original.
+
+    Example:
+        >>> model = moments.Demographics1D.two_epoch
+        >>> fast = tsneural.swap_in(model, ns=[20], lower=[0.01, 0.001], upper=[10, 3])
+        >>> best = moments.Inference.optimize_log([1, 0.1], data, fast)
     """
     if engine not in ("solver", "neural"):
         raise InputError(f"engine must be 'solver' or 'neural', not {engine!r}")
@@ -108,10 +134,10 @@ def swap_in(
         raise InputError(f"{cause}; a network needs finite lower and upper bounds for every parameter")
     if engine == "solver":
         warnings.warn(f"{cause}; training a network on the function itself", stacklevel=2)
-    from tsneural.sfs.swap.surrogate.building import Settings, build_surrogate
+    from tsneural.sfs.swap.surrogate.building import SurrogateSettings, build_surrogate
 
     usual = SOLVER_EXAMPLES if teacher.is_solver else HOST_EXAMPLES_PER_PARAMETER * max(len(probe.values), 2)
-    settings = Settings(
+    settings = SurrogateSettings(
         usual if num_lessons is None else whole_number("num_lessons", num_lessons, minimum=MIN_EXAMPLES),
         (SOLVER_STEPS if teacher.is_solver else HOST_STEPS)
         if num_steps is None
@@ -145,7 +171,21 @@ def load_swap_in(
     func_args: Sequence[Any] = (),
     func_kwargs: Mapping[str, Any] | None = None,
 ) -> SwappedFunction:
-    """Read a saved network. ``function`` is the one that it was trained on, which remains its teacher."""
+    """Return the swapped function of a saved network.
+
+    Args:
+        path: a file from ``SwappedFunction.save``.
+        function: the function or ``Model`` that the network stands for, which remains its teacher. A file
+            holds no code. A function that gives another spectrum is refused.
+        func_args: the function's further positional arguments, as in ``swap_in``.
+        func_kwargs: its further keyword arguments.
+
+    Returns:
+        A ``SwappedFunction``.
+
+    Example:
+        >>> fast = tsneural.load_swap_in("network.safetensors", moments.Demographics1D.two_epoch)
+    """
     weights = load_weights(path, kind=KIND)
     domain, values = weights.info["domain"], weights.arrays["probe_values"]
     ns, stranger = tuple(domain["ns"]), f"{path} was trained on another model, called {domain['name']}"

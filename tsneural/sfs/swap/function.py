@@ -25,10 +25,16 @@ class Probe(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SwappedFunction:
-    """A model function for moments and dadi alike: ``f(params, ns)``, with or without ``pts``.
+    """A model function for moments and dadi alike, made by ``swap_in`` or ``load_swap_in``.
 
-    ``engine`` is "solver", "neural" or, if a network missed its tolerance, the teacher that runs in its
-    place: "solver" or "original". ``reason`` says why, and ``error`` holds a network's held-out errors.
+    It is immutable, pickles, and is hashed by content.
+
+    Attributes:
+        reason: a sentence that says what runs, and why.
+
+    Example:
+        >>> fast = tsneural.swap_in(moments.Demographics1D.growth, ns=[20], lower=[0.1, 0], upper=[10, 3])
+        >>> fast([2, 0.1], [20]), fast.engine
     """
 
     _teacher: Teacher
@@ -47,16 +53,33 @@ class SwappedFunction:
 
     @property
     def engine(self) -> str:
+        """What runs: "solver", "neural", or "original" if a network for a host's function fell short."""
         if self._surrogate and self._surrogate.info["error"]["usable"]:
             return "neural"
         return "solver" if self._teacher.is_solver else "original"
 
     @property
     def error(self) -> dict[str, dict[str, float]]:
+        """A network's held-out relative errors by region: their median and 95th percentile."""
         errors = self._surrogate.info["error"] if self._surrogate else {}
         return {where: dict(quantiles) for where, quantiles in errors.items() if where != "usable"}
 
     def __call__(self, params: Any, ns: Any = None, *args: Any, pts: Any = None, **options: Any) -> Any:
+        """Return the expected spectrum.
+
+        Args:
+            params: the model's parameters, in its own order and units.
+            ns: genomes sampled on each axis; by default those given to ``swap_in``.
+            *args: the function's further arguments, then dadi's ``pts`` if it comes by position.
+            pts: dadi's grid size, or a list of them.
+            **options: the function's further keyword arguments.
+
+        Returns:
+            A new ``Spectrum`` of the function's host. A ``Model`` gives one of moments, with theta = 1.
+
+        Example:
+            >>> spectrum = fast([2, 0.1], [20])
+        """
         if ns is None:  # moments' snm takes the sample sizes alone
             params, ns = ((), params) if not len(self._probe.values) else (params, self._ns)
         if pts is None and len(args) > len(self._teacher.func_args) and _is_grid(args[-1]):
@@ -103,7 +126,18 @@ class SwappedFunction:
         return _like(template, whole.reshape(template.shape))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the network. ``load_swap_in`` reads it, given the model again, since files hold no code."""
+        """Write the network, for ``load_swap_in``. A function that runs on the solver has none.
+
+        Args:
+            path: the safetensors file to write.
+            overwrite: whether to replace a file that exists.
+
+        Returns:
+            None.
+
+        Example:
+            >>> fast.save("network.safetensors")
+        """
         if self._surrogate is None:
             raise InputError(
                 "this function runs on the solver and has no network to save; call swap_in again"

@@ -1,4 +1,4 @@
-"""The bounds of the parameters, and coordinates in which a spectrum varies gently."""
+"""The bounds of the parameters, and coordinates in which a spectrum varies gently: asinh(value / knee)."""
 
 from typing import Any
 

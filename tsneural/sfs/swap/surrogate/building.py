@@ -25,7 +25,7 @@ ERROR_BINS = 12
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class SurrogateSettings:
     num_lessons: int
     num_steps: int
     num_starts: int
@@ -33,9 +33,12 @@ class Settings:
     random_seed: int
 
 
+Settings = SurrogateSettings
+
+
 def build_surrogate(
     teacher: Teacher,
-    settings: Settings,
+    settings: SurrogateSettings,
     workers: Workers,
     *,
     likelihood: PoissonLikelihood | None = None,
@@ -76,11 +79,11 @@ def build_surrogate(
         metric = _data_metric(likelihood, teacher.mask, reference)
 
     order = rng.permutation(len(points) - len(near))
-    held_out, taught = np.split(order, [min(int(HELD_OUT_SHARE * len(order)), MAX_HELD_OUT)])
+    held_out, training = np.split(order, [min(int(HELD_OUT_SHARE * len(order)), MAX_HELD_OUT)])
     held_out = held_out[~np.isnan(logs[held_out, 0])]
     nearest = np.arange(len(order), len(points))
     offsets = points - centre
-    axes = _choose_axes(logs, offsets, np.concatenate([nearest, taught]), metric, settings.random_seed)
+    axes = _choose_axes(logs, offsets, np.concatenate([nearest, training]), metric, settings.random_seed)
     basis = axes / np.sqrt(metric.weights)
     targets = np.vstack([chunk @ (basis * metric.weights).T for chunk in np.array_split(logs, 32)])
     misfit = metric.misfit_matrix(basis)
@@ -90,9 +93,9 @@ def build_surrogate(
             allowed_error(np.sqrt(abs((targets @ misfit * targets).sum(axis=1)))), nan=1
         )
     layers = perceptron.train_perceptron(
-        offsets[taught],
-        targets[taught],
-        np.sqrt(tolerances[taught]),
+        offsets[training],
+        targets[training],
+        np.sqrt(tolerances[training]),
         num_steps=settings.num_steps,
         random_seed=settings.random_seed,
         device=device,
@@ -147,9 +150,9 @@ class _Metric(NamedTuple):
         likelihood, mask, entries = self.view
         expected = optimum.seen_by(likelihood, mask, entries)
         shares = expected / expected.sum()
-        slopes = optimum.seen_by(likelihood, mask, basis * entries) / expected
-        slopes -= (slopes @ shares)[:, None]
-        return likelihood.total * (slopes * shares) @ slopes.T
+        jacobian = optimum.seen_by(likelihood, mask, basis * entries) / expected
+        jacobian -= (jacobian @ shares)[:, None]
+        return likelihood.total * (jacobian * shares) @ jacobian.T
 
 
 def _data_metric(likelihood: PoissonLikelihood, mask: np.ndarray, reference: np.ndarray) -> _Metric:

@@ -1,4 +1,10 @@
-"""A trained surrogate, and its judgement of where it can be believed."""
+"""A trained surrogate, and its judgement of where it can be believed.
+
+    ln(spectrum) = reference + amplitudes(parameters) @ basis
+
+on the entries that the teacher leaves unmasked. This is a reduced basis whose amplitudes a perceptron learns
+(Hesthaven and Ubbiali 2018, J. Comput. Phys. 363:55).
+"""
 
 import functools
 import math
@@ -37,7 +43,7 @@ def correction_terms(offsets: np.ndarray) -> np.ndarray:
 
 
 class Surrogate:
-    """ln(spectrum) = reference + amplitudes @ basis, on the entries that the teacher leaves unmasked.
+    """From parameters to the unmasked entries of a spectrum.
 
     A perceptron gives the amplitudes, then one more output that says whether the teacher fails. With an
     optimum as ``centre``, a fading quadratic corrects them there to the teacher's value and curvature.
@@ -85,10 +91,12 @@ class Surrogate:
             return None, 0.0
         return np.exp(self.log_spectra(outputs)), 1.0 if doubt <= 1 else (1 - math.cos(math.pi * doubt)) / 2
 
-    def slopes(self, values: np.ndarray, pull: np.ndarray) -> np.ndarray:
-        """Return the gradient in the values (rows) of ``pull`` times the log spectrum."""
+    def gradient(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the gradient in the values (rows) of the log spectrum's entries, summed with ``weights``."""
         step = 1e-5 * np.eye(values.shape[1])
         offsets = self.offsets(values)[:, None]
         change = (self.outputs(offsets + step) - self.outputs(offsets - step))[..., :-1] / 2e-5
-        along = pull.astype(np.float32) @ self._basis.T
+        along = weights.astype(np.float32) @ self._basis.T
         return np.einsum("bpr,br->bp", change, along) / np.hypot(values, self.box.knee)
+
+    slopes = gradient

@@ -1,4 +1,9 @@
-"""Finds where the data put the optimum of a teacher that has no gradient."""
+"""Finds where the data put the optimum of a teacher that has no gradient.
+
+It minimises the squares of the deviance residuals of counts y and expected counts m, scaled to one total:
+
+    r = sign(y - m) sqrt(2 (y ln(y / m) - y + m))    (McCullagh and Nelder 1989, Generalized Linear Models)
+"""
 
 import functools
 
@@ -21,10 +26,8 @@ def seen_by(likelihood: PoissonLikelihood, mask: np.ndarray, entries: np.ndarray
 
 def deviances(likelihood: PoissonLikelihood, mask: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """Return residuals whose squares sum to twice the multinomial log-likelihood that is lacking."""
-    expected, counts = seen_by(likelihood, mask, np.exp(logs, dtype=float)), likelihood.counts
-    expected *= likelihood.total / expected.sum(axis=-1, keepdims=True)
-    gaps = counts * np.log(np.maximum(counts, 1e-300) / expected) - counts + expected
-    return np.sign(counts - expected) * np.sqrt(2 * np.maximum(gaps, 0))
+    expected = seen_by(likelihood, mask, np.exp(logs, dtype=float))
+    return likelihood.deviance_residuals(likelihood.scaled(expected))
 
 
 def _descend(teacher: Teacher, likelihood: PoissonLikelihood, start: np.ndarray) -> dict[str, np.ndarray]:

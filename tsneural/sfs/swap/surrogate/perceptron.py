@@ -34,7 +34,7 @@ def train_perceptron(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return each layer's matrix and bias. Rows of ``targets`` are NaN where the teacher failed.
 
-    The loss is each lesson's error over its tolerance. One more output learns where the teacher fails.
+    The loss is each example's error over its tolerance. One more output learns where the teacher fails.
     """
     failed = np.isnan(targets[:, 0])
     shift, scale = offsets.mean(axis=0), offsets.std(axis=0) + 1e-9

@@ -1,4 +1,8 @@
-"""Cuts sizes and migration rates that are any functions of time into spans that the solver knows."""
+"""Cuts sizes and migration rates that are any functions of time into spans that the solver knows.
+
+A span ends where ln N(t), or a rate as a share of its highest, leaves its chord by more than ``TOLERANCE``
+(Douglas and Peucker 1973, Can. Cartogr. 10:112).
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

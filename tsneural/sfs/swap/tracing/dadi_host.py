@@ -122,7 +122,7 @@ def _sample(arguments: Arguments, kind: type) -> Any:
     return spectrum
 
 
-class _SpectrumClass:
+class _DadiSpectrumClass:
     """Stands in for ``dadi.Spectrum`` itself."""
 
     def __init__(self, kind: Any) -> None:
@@ -142,7 +142,7 @@ class _SpectrumClass:
 
 def stand_ins(_: Rebinder) -> Iterator[tuple[Any, Any]]:
     dadi = import_extra("dadi", extra="dadi")
-    yield dadi.Spectrum, _SpectrumClass(dadi.Spectrum)
+    yield dadi.Spectrum, _DadiSpectrumClass(dadi.Spectrum)
     yield dadi.Numerics.default_grid, functools.lru_cache(dadi.Numerics.default_grid)
     yield dadi.PhiManip.check_xx, lambda xx: None
     for count, name in enumerate(("one_pop", "two_pops", "three_pops", "four_pops", "five_pops"), 1):

@@ -226,7 +226,7 @@ def _admix_inplace(
     return PendingSpectrum(recording, sizes)
 
 
-class _SpectrumClass:
+class _MomentsSpectrumClass:
     """Stands in for ``moments.Spectrum`` itself."""
 
     def __init__(self, rebind: Rebinder) -> None:
@@ -246,7 +246,7 @@ class _SpectrumClass:
 
 def stand_ins(rebind: Rebinder) -> Iterator[tuple[Any, Any]]:
     moments = import_moments()
-    yield moments.Spectrum, _SpectrumClass(rebind)
+    yield moments.Spectrum, _MomentsSpectrumClass(rebind)
     yield moments.LinearSystem_1D.steady_state_1D, _steady_state
     yield moments.Manips.admix_into_new, _admix_into_new
     yield moments.Manips.admix_inplace, _admix_inplace

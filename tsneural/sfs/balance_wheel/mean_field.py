@@ -1,7 +1,11 @@
-"""Mean-field messages of the graph network: the branch length above crowds of lineages.
+"""Mean-field messages of the graph network: the total branch length above large samples.
 
-Many lineages merge almost deterministically, at u' = -u (u + 1) / 2N for u lineages beyond the last.
-That tells of the recent past, and so of rare variants, which a few lineages cannot.
+Many lineages merge almost deterministically. With u_a lineages beyond the last in deme a, back in time
+
+    du_a/dt = -u_a (u_a + 1) / (2 N_a) + sum_b (M_ba u_b - M_ab u_a),
+
+and the branch length is the integral of their sum (after Jewett and Rosenberg 2014, Theor. Popul. Biol.
+93:14). That tells of the recent past, and so of rare variants, which a few lineages cannot.
 """
 
 import functools
@@ -12,20 +16,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tsneural.sfs.balance_wheel.stages import Histories, Stage
+from tsneural.sfs.balance_wheel.stages import Histories, ScaledSlice
 
-CROWDS = (0.0, 2.0, 8.0, 24.0, 52.0, 96.0)
+LINEAGE_COUNTS = (0.0, 2.0, 8.0, 24.0, 52.0, 96.0)
 STEPS = 12
 SQUARINGS = 8
-# Runs of crowds to take a divided difference over, by number of axes.
+# Runs of these counts to take a divided difference over, by number of axes.
 _FINE_RUNS = [(0, 1), (2, 3), (4, 5), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6), (2, 5), (3, 6), (2, 6)]
 RUNS = {1: _FINE_RUNS, 2: _FINE_RUNS, 3: [(3, 4), (1, 3), (2, 4), (3, 5)]}
 
 
 def branch_lengths(histories: Histories) -> Tensor:
-    """Return [batch, crowd on axis 0, crowd on axis 1, ...] for every mix of ``CROWDS``."""
+    """Return [batch, count on axis 0, count on axis 1, ...] for every mix of ``LINEAGE_COUNTS``."""
     num_axes = len((histories.stages[-1] if histories.stages else histories).descent)
-    mixes = torch.tensor(list(itertools.product(CROWDS, repeat=num_axes)), device=histories.descent.device)
+    mixes = torch.tensor(
+        list(itertools.product(LINEAGE_COUNTS, repeat=num_axes)), device=histories.descent.device
+    )
     lineages = mixes.T[:, :, None].float()
     length = lineages.new_zeros(len(mixes), len(histories.root_size))
     for stage in reversed(histories.stages):
@@ -42,21 +48,21 @@ def branch_lengths(histories: Histories) -> Tensor:
             length = length + (size * lost.log1p()).sum(0)
             lineages = _move((lineages - lost) / (1 + lost), chances) + 1e-20  # subnormals are slow
     length = length + 2 * lineages.sum(0).log1p()
-    return length.T.unflatten(1, [len(CROWDS)] * num_axes)
+    return length.T.unflatten(1, [len(LINEAGE_COUNTS)] * num_axes)
 
 
 @functools.cache
 def lengths_to_rare_variants(num_axes: int) -> np.ndarray:
     """Return the matrix from flat branch lengths to positive numbers much like entries of a spectrum.
 
-    The k-th derivative in a crowd's size counts the variants that k of its lineages carry.
+    The k-th derivative in the number of lineages counts the variants that k of them carry.
     """
-    columns: np.ndarray = np.zeros((len(CROWDS), len(RUNS[num_axes])))
+    columns: np.ndarray = np.zeros((len(LINEAGE_COUNTS), len(RUNS[num_axes])))
     for column, (start, stop) in enumerate(RUNS[num_axes]):
-        run = CROWDS[start:stop]
-        for row, crowd in enumerate(run, start):
+        run = LINEAGE_COUNTS[start:stop]
+        for row, count in enumerate(run, start):
             columns[row, column] = math.prod(
-                np.mean(run) / (other - crowd) for other in run if other != crowd
+                np.mean(run) / (other - count) for other in run if other != count
             )
     matrix = -functools.reduce(lambda a, b: np.kron(a, b), [columns] * num_axes)
     is_plain_length = np.abs(matrix.sum(0)) > 1e-6
@@ -68,7 +74,7 @@ def _move(lineages: Tensor, chances: Tensor) -> Tensor:
     return (chances[:, :, None] * lineages[:, None]).sum(0)
 
 
-def _mesh(stage: Stage) -> Tensor:
+def _mesh(stage: ScaledSlice) -> Tensor:
     """Steps lengthen geometrically into the past, as the lineages thin out."""
     pace = (8 / stage.end_size).sum(0) + stage.migration.sum((0, 1))
     stretch = torch.log1p(stage.duration * pace)
@@ -76,7 +82,7 @@ def _mesh(stage: Stage) -> Tensor:
     return torch.expm1(stretch * even) / torch.expm1(stretch)
 
 
-def _migration_chances(stage: Stage, times: Tensor) -> Tensor:
+def _migration_chances(stage: ScaledSlice, times: Tensor) -> Tensor:
     """Return [time, from, to, batch], the exponential of the migration matrix, by repeated squaring."""
     identity = torch.eye(len(stage.migration), dtype=times.dtype, device=times.device)[:, :, None]
     generator = stage.migration - identity * stage.migration.sum(1, keepdim=True)
