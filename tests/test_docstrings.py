@@ -1,6 +1,5 @@
 """The public interface explains itself."""
 
-import annotationlib
 import ast
 import collections
 import inspect
@@ -22,7 +21,7 @@ PUBLIC = [
 
 
 def unexplained(function, pattern):
-    names = inspect.signature(function, annotation_format=annotationlib.Format.STRING).parameters
+    names = inspect.signature(function).parameters
     text = inspect.getdoc(function) or ""
     return [
         name for name in names.keys() - {"self"} if not re.search(pattern.format(name), text, re.MULTILINE)

@@ -54,7 +54,7 @@ class SizeHistory:
             np.apply_along_axis(lambda row: np.interp(np.log(wanted), np.log(self.times), row), -1, on_grid)
         )
 
-    def to_demes(self, *, draw: int | None = None, name: str = "population") -> demes.Graph:
+    def to_demes(self, *, draw: int | None = None, name: str = "population") -> "demes.Graph":
         """Return a graph of one deme whose size changes exponentially between the times of the grid.
 
         Args:
@@ -72,7 +72,7 @@ class SizeHistory:
         builder.add_deme(name, epochs=[{"end_time": t, "start_size": a, "end_size": b} for t, a, b in epochs])
         return builder.resolve()
 
-    def plot(self, ax: Axes | None = None, *, label: str = "median") -> Axes:
+    def plot(self, ax: "Axes | None" = None, *, label: str = "median") -> "Axes":
         """Draw the median with its 50% and 90% bands, and return the axes.
 
         Args:

@@ -264,7 +264,7 @@ class Graph:
         likelihood = graph.likelihood(observed, rewards, mutation_rate=mutation_rate)
         return fitting.posterior(likelihood, graph.theta, theta_init, positive_params, **options)
 
-    def plot(self, *, ax: Axes | None = None) -> Axes:
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the states from left to right with the current rates, on ``ax`` or on a new figure."""
         from tsneural.phasetype.graphs.plots import plot_graph
 
