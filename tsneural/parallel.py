@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import signal
 import threading
 import zipfile
 from collections.abc import Callable, Generator, Sequence
@@ -72,7 +73,7 @@ class Checkpoint:
 
     def save(self, index: int, arrays: Any) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        with atomic_path(self._path(index)) as partial:
+        with atomic_path(self._path(index), durable=False) as partial:
             np.savez(partial, **arrays)
 
 
@@ -142,7 +143,14 @@ def _local_executor(workers: int, holds_gil: bool) -> contextlib.AbstractContext
     import loky  # ships closures, and needs no __main__ guard in the user's script
 
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return contextlib.nullcontext(loky.get_reusable_executor(workers, env=one_thread))
+    return contextlib.nullcontext(
+        loky.get_reusable_executor(workers, env=one_thread, initializer=_leave_ctrl_c)
+    )
+
+
+def _leave_ctrl_c() -> None:
+    """A terminal interrupts the workers too, and each would print a traceback. Their owner answers."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _run_on[Task, Result](

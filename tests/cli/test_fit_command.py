@@ -29,10 +29,10 @@ def test_it_writes_the_result_of_the_python_call(tmp_path, capsys):
 
 
 def test_it_overwrites_nothing_unasked(tmp_path, capsys):
-    (tmp_path / "best.yaml").write_text("mine")
+    (tmp_path / "best.yaml").write_text(mine := (EXAMPLES / "model.yaml").read_text())
     assert run_fit(tmp_path) == 1
     assert "--force" in capsys.readouterr().err
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [mine]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tsneural.cli import arg, fit, sfs, svgd, train
+from tsneural.cli import arg, fit, interrupts, sfs, svgd, train
 from tsneural.errors import InputError
 from tsneural.version import __version__
 
+COMMANDS = (fit, sfs, arg, svgd, train)
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -23,7 +24,8 @@ class _Parser(argparse.ArgumentParser):
 def run_process() -> NoReturn:
     """Be the whole process. Searching the libraries' objects for garbage would take a third of its time."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    status = main()
+    with interrupts.ending_on_interrupt():
+        status = main()
     gc.freeze()  # spares the collections at exit
     sys.exit(status)
 
@@ -33,8 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="tsneural", description="Demographic fits, genealogies and posteriors.")
     parser.add_argument("-V", "--version", action="version", version=f"tsneural {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (fit, sfs, arg, svgd, train):
+    for module in COMMANDS:
         module.add_parser(commands)
+    parser.set_defaults(result_names={name for module in COMMANDS for name in getattr(module, "OUTPUTS", ())})
     args = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost a finished result
@@ -43,9 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (InputError, ImportError, OSError) as error:
-        print("tsneural: error:", " ".join(str(error).split()), file=sys.stderr)
+        cause = (
+            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
+        print("tsneural: error:", " ".join(str(cause).split()), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("tsneural: interrupted", file=sys.stderr)
-        return 130
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.STATUS
     return 0

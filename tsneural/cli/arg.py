@@ -1,15 +1,19 @@
 """``tsneural arg``: a dated tree sequence from phased genotypes."""
 
 import argparse
+import errno
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tsneural.cli import shared
+from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_variant_options
 from tsneural.errors import InputError
-from tsneural.files import atomic_path
+from tsneural.files import write_together
 
 if TYPE_CHECKING:
+    import tskit
+
     from tsneural.arg import SizeHistory
 
 HISTORY_SUFFIXES = (".yaml", ".yml", ".csv", ".png", ".pdf", ".svg")
@@ -57,14 +61,12 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"cannot write a size history to {path}; end its name in {', '.join(HISTORY_SUFFIXES)}"
             )
-    outputs = [args.output, *args.size_history]
-    shared.check_outputs(args, *outputs)
-    if len({path.resolve() for path in [Path(args.input), *outputs]}) <= len(outputs):
-        raise InputError("the input and each output must be different files")
+    paths = args.output, *args.size_history
+    outputs.check_outputs(args, *paths, kind=".trees")
 
     from tsneural.arg import infer_arg
 
-    with shared.open_executor(args) as executor, shared.resume_folder(args.output) as folder:
+    with outputs.claim(args, *paths, kind=".trees") as folder, shared.open_executor(args) as executor:
         ts, fit = infer_arg(
             args.input,
             mutation_rate=args.mutation_rate,
@@ -83,19 +85,27 @@ def run(args: argparse.Namespace) -> None:
             random_seed=args.random_seed,
             return_fit=True,
         )
-        for path in outputs:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(args.output) as partial:
-            ts.dump(partial)
-    print(
-        f"Wrote {args.output}: {ts.num_samples:,} haplotypes, {ts.num_sites:,} sites, "
-        f"{ts.num_trees:,} trees, {ts.num_edges:,} edges; time units: {ts.time_units}."
-    )
-    print(*fit.record.describe(), sep="\n")
+        write_together({args.output: functools.partial(_write_trees, ts)})
+        print(
+            f"Wrote {args.output}: {ts.num_samples:,} haplotypes, {ts.num_sites:,} sites, "
+            f"{ts.num_trees:,} trees, {ts.num_edges:,} edges; time units: {ts.time_units}."
+        )
+        print(*fit.record.describe(), sep="\n")
+        write_together(
+            {path: functools.partial(_write_history, fit.size_history) for path in args.size_history}
+        )
     for path in args.size_history:
-        with atomic_path(path) as partial:
-            _write_history(fit.size_history, partial)
         print(f"Wrote {path}.")
+
+
+def _write_trees(ts: tskit.TreeSequence, path: Path) -> None:
+    import tskit
+
+    try:
+        ts.dump(path)
+        tskit.TableCollection.load(path)  # tskit does not notice if its last bytes cannot be written
+    except (tskit.TskitException, tskit.FileFormatError, EOFError) as error:
+        raise OSError(errno.EIO, "the file was cut short; is the disk full?") from error
 
 
 def _write_history(history: SizeHistory, path: Path) -> None:

@@ -1,12 +1,12 @@
 """``tsneural fit``: a demes model and a spectrum in, the fitted model out."""
 
 import argparse
-import contextlib
+import functools
 from pathlib import Path
 
-from tsneural.cli import shared
+from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_data_options, observed_from
-from tsneural.files import atomic_path
+from tsneural.files import write_together
 
 OUTPUTS = ("best.yaml", "fit.json", "fit.png")
 
@@ -46,13 +46,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> None:
     paths = [args.out_dir / name for name in OUTPUTS]
-    shared.check_outputs(args, *paths)
+    outputs.check_outputs(args, *paths)
     from tsneural.demography import Model
 
     model, data = Model(args.model, args.options), observed_from(args, args.data)
     from tsneural.sfs.fitting import fit
 
-    with shared.open_executor(args) as executor, shared.resume_folder(args.out_dir) as checkpoint:
+    with outputs.claim(args, *paths) as checkpoint, shared.open_executor(args) as executor:
         result = fit(
             model,
             data,
@@ -77,9 +77,5 @@ def run(args: argparse.Namespace) -> None:
         print(result.summary(), flush=True)
         from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
 
-        args.out_dir.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            best, record, picture = (stack.enter_context(atomic_path(path)) for path in paths)
-            best.write_text(result.to_yaml(), encoding="utf-8")
-            record.write_text(result.to_json(), encoding="utf-8")
-            plot_fit(result).savefig(picture, dpi=100)
+        contents = result.to_yaml(), result.to_json(), functools.partial(plot_fit(result).savefig, dpi=100)
+        write_together(dict(zip(paths, contents, strict=True)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tsneural.cli import shared
+from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_data_options, observed_from, per_deme
 from tsneural.errors import InputError
 
@@ -41,12 +41,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from tsneural.data import write_sfs
-    from tsneural.data.formats import Format, format_of
 
-    # With the output forgotten, the last of several inputs would take its place.
-    if args.output.is_file() and format_of(args.output) is not Format.OTHER:
-        raise InputError(f"{args.output} holds variants; name the spectrum to write as the last argument")
-    shared.check_outputs(args, args.output)
+    outputs.check_outputs(args, args.output, kind=".fs")
     first, *others = args.inputs
     if first.suffix.lower() in GRAPH_SUFFIXES and not others:
         _refuse(args, VARIANT_OPTIONS, "a demes graph")

@@ -1,12 +1,9 @@
-"""Options and output handling that the subcommands share."""
+"""Options that the subcommands share."""
 
 import argparse
 import contextlib
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 from tsneural.errors import InputError
@@ -22,7 +19,9 @@ def add_command(
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run)
     parser.add_argument("-v", "--verbose", action="count", default=0, help="log more; may be repeated")
-    parser.add_argument("-f", "--force", action="store_true", help="overwrite existing output")
+    parser.add_argument(
+        "-f", "--force", action="store_true", help="overwrite earlier output of the same kind"
+    )
     return parser
 
 
@@ -71,29 +70,3 @@ def open_executor(args: argparse.Namespace) -> Iterator[Executor | None]:
         raise InputError(f"cannot reach a Dask scheduler at {args.scheduler}: {error}") from None
     with client:
         yield client.get_executor(pure=False)
-
-
-def check_outputs(args: argparse.Namespace, *paths: Path) -> None:
-    """Refuse, before any work, outputs that exist without ``--force`` or that cannot be written."""
-    for path in paths:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; name a file")
-        if path.exists() and not args.force:
-            raise InputError(f"{path} exists; choose another output, or pass --force to overwrite it")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"cannot write {path}: {folder} is not a writable folder")
-
-
-@contextlib.contextmanager
-def resume_folder(output: Path) -> Iterator[Path]:
-    """Yield a folder for finished tasks beside ``output``. It stays only if the command is interrupted."""
-    output = output.resolve()
-    folder = (output if output.is_dir() else output.parent) / f".{output.name}.tsneural-resume"
-    try:
-        yield folder
-    except InputError:
-        if len(list(folder.glob("*"))) <= 1:  # nothing but a seed
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    shutil.rmtree(folder, ignore_errors=True)

@@ -1,14 +1,14 @@
 """``tsneural svgd``: a demes model and tree sequences in, the posterior of its parameters out."""
 
 import argparse
-import contextlib
+import functools
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tsneural.cli import shared
+from tsneural.cli import outputs, shared
 from tsneural.errors import InputError
-from tsneural.files import atomic_path
+from tsneural.files import write_together
 
 if TYPE_CHECKING:
     from tsneural.inference import Posterior
@@ -51,7 +51,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> None:
     paths = [args.out_dir / name for name in OUTPUTS]
-    shared.check_outputs(args, *paths)
+    outputs.check_outputs(args, *paths)
     from tsneural.demography import Model
     from tsneural.treefit import Calibration, fit_coalescent
     from tsneural.treefit.tree_data import load_all
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     calibration: Calibration | bool = not args.no_calibration
     if args.calibration_length is not None:
         calibration = Calibration.of_mainspring(*trees, length=args.calibration_length)
-    with shared.open_executor(args) as executor, shared.resume_folder(args.out_dir) as checkpoint:
+    with outputs.claim(args, *paths) as checkpoint, shared.open_executor(args) as executor:
         posterior = fit_coalescent(
             model,
             trees,
@@ -83,7 +83,6 @@ def run(args: argparse.Namespace) -> None:
             checkpoint=checkpoint,
         )
         print(posterior.summary())
-        args.out_dir.mkdir(parents=True, exist_ok=True)
         _write(posterior, paths)
 
 
@@ -96,21 +95,19 @@ def _write(posterior: Posterior, paths: list[Path]) -> None:
     import numpy as np
 
     assert posterior.model is not None
-    with contextlib.ExitStack() as stack:
-        best, record, draws, *pictures = (stack.enter_context(atomic_path(path)) for path in paths)
-        best.write_text(posterior.model.to_yaml(posterior.central_values()), encoding="utf-8")
-        record.write_text(json.dumps(posterior.as_dict(), indent=2) + "\n", encoding="utf-8")
-        np.savetxt(
-            draws,
-            posterior.draws,
-            "%.8g",
-            "\t",
-            header="\t".join(posterior.names),
-            comments="",
-            encoding="utf-8",
-        )
-        for figure, picture in zip(
-            (posterior.plot_posterior(), posterior.plot_predictive()), pictures, strict=True
-        ):
-            figure.savefig(picture, dpi=100)
-            plt.close(figure)
+    figures = posterior.plot_posterior(), posterior.plot_predictive()
+    layout: dict[str, Any] = {
+        "fmt": "%.8g",
+        "delimiter": "\t",
+        "header": "\t".join(posterior.names),
+        "comments": "",
+    }
+    contents: tuple[Any, ...] = (
+        posterior.model.to_yaml(posterior.central_values()),
+        json.dumps(posterior.as_dict(), indent=2) + "\n",
+        functools.partial(np.savetxt, X=posterior.draws, encoding="utf-8", **layout),
+        *(functools.partial(figure.savefig, dpi=100) for figure in figures),
+    )
+    write_together(dict(zip(paths, contents, strict=True)))
+    for figure in figures:
+        plt.close(figure)

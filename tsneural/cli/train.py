@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tsneural.cli import shared
+from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import per_deme
+
+KIND = ".safetensors"
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -50,7 +52,7 @@ def _add_network(
 
 
 def run_balance_wheel(args: argparse.Namespace) -> None:
-    shared.check_outputs(args, args.output)
+    outputs.check_outputs(args, args.output, kind=KIND)
     from tsneural.sfs.balance_wheel.training import train_balance_wheel
 
     for case, error in _train(args, train_balance_wheel).items():
@@ -58,7 +60,7 @@ def run_balance_wheel(args: argparse.Namespace) -> None:
 
 
 def run_mainspring(args: argparse.Namespace) -> None:
-    shared.check_outputs(args, args.output)
+    outputs.check_outputs(args, args.output, kind=KIND)
     from tsneural.arg.training import train_mainspring
 
     options = {
@@ -77,9 +79,8 @@ def _train(args: argparse.Namespace, train: Callable[..., Any], **options: Any) 
     options |= {
         name: getattr(args, name) for name in ("effort", "random_seed", "device", "num_threads", "progress")
     }
-    with shared.open_executor(args) as executor, shared.resume_folder(args.output) as folder:
+    with outputs.claim(args, args.output, kind=KIND) as folder, shared.open_executor(args) as executor:
         network = train(executor=executor, checkpoint=folder, **options)
-        args.output.parent.mkdir(parents=True, exist_ok=True)
         network.save(args.output)
     print(f"Wrote {args.output}. On fresh simulations:")
     return network.info["error"]
