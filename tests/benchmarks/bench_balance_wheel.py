@@ -20,7 +20,7 @@ from tsneural.sfs.balance_wheel.evaluation import CASES, random_errors
 from tsneural.sfs.solver import Solver
 from tsneural.sfs.spectra import rms_error
 
-TARGETS = dict(zip(CASES, ["0.2%, 1%", "0.2%, 1%", "0.5%, 2%", "2%, 5%"], strict=True))
+TARGETS = dict(zip(CASES, [("0.2%", "1%"), ("0.2%", "1%"), ("0.5%", "2%"), ("2%", "5%")], strict=True))
 BATCH = 2048
 THREE_DEMES = """
 demes:
@@ -44,8 +44,9 @@ THREE_DEME_OPTIONS = options(
 )
 
 
-def quantiles(errors):
-    return "{:.2%}, {:.2%}".format(*np.quantile(errors, [0.5, 0.95]))
+def error_rows(work, errors, targets=("", "")):
+    for name, level, target in zip(("median", "95th percentile"), (0.5, 0.95), targets, strict=True):
+        yield Row(f"{work}: {name}", f"{np.quantile(errors, level):.2%}", target=target)
 
 
 def inner(array, num_axes):
@@ -61,8 +62,7 @@ def random_rows():
     rng = np.random.default_rng(2027)
     for name, case in CASES.items():
         errors = random_errors(shipped_wheel(), rng, *case, num_structures=100)
-        work = f"error on {len(errors)} random graphs, {name} (median, 95th percentile)"
-        yield Row(work, quantiles(errors), target=TARGETS[name])
+        yield from error_rows(f"error on {len(errors)} random graphs, {name}", errors, TARGETS[name])
 
 
 def published_errors(graph, num_axes):
@@ -90,12 +90,13 @@ def published_rows():
     for num_axes in (1, 2, 3):
         results = [result for graph in graphs for result in published_errors(graph, num_axes)]
         errors = [result for result in results if result is not None]
-        work = f"error on stdpopsim's {len(graphs)} models, {num_axes} sampled (median, 95th percentile)"
-        note = f"worst {max(errors):.2%}; {len(errors)} of {len(results)} samplings are in the domain"
-        yield Row(work, quantiles(errors), result=note)
+        work = f"error on stdpopsim's {len(graphs)} models, {num_axes} sampled"
+        yield from error_rows(work, errors)
+        yield Row(f"{work}: worst", f"{max(errors):.2%}")
+        yield Row(f"of those {len(results)} samplings, in the domain", str(len(errors)))
 
 
-def gradient_row(name, model, samples):
+def gradient_rows(name, model, samples):
     """Compare gradients in the log parameters, with data from one nearby point scored at others."""
     solver, (truth, *points) = Solver(model, samples), nearby(model, 41, 2)
     counts = solver.spectrum(truth)
@@ -107,7 +108,7 @@ def gradient_row(name, model, samples):
         spectrum, jacobian = solver.jacobian(point)
         exact = inner(jacobian, len(samples)) @ inner(counts / spectrum - 1, len(samples))
         errors.append(np.linalg.norm((neural - exact) * point) / np.linalg.norm(exact * point))
-    return Row(f"error of the likelihood's gradient, {name} (median, 95th percentile)", quantiles(errors))
+    return error_rows(f"error of the likelihood's gradient, {name}", errors)
 
 
 def speed_rows(name, model, samples, target=""):
@@ -136,10 +137,10 @@ def model_rows():
     else:
         name, model = "the example model 20 x 20", example_model()
     samples = {deme.name: 20 for deme in model.graph().demes}
-    yield gradient_row(name, model, samples)
+    yield from gradient_rows(name, model, samples)
     yield from speed_rows(name, model, samples, "1,000x")
     name, model = "three demes 20 x 20 x 20", tsneural.Model(graph_of(THREE_DEMES), THREE_DEME_OPTIONS)
-    yield gradient_row(name, model, dict.fromkeys("ABC", 20))
+    yield from gradient_rows(name, model, dict.fromkeys("ABC", 20))
     yield from speed_rows(name, model, dict.fromkeys("ABC", 20))
 
 

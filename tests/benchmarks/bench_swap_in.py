@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.benchmarks import sfs_models as models
 from tests.benchmarks.harness import Row, duration, real_data, seconds, speed_row
-from tests.sfs.host_models import neutral_models
+from tests.sfs.host_models import chain_in_dadi, chain_in_moments, neutral_models
 from tests.sfs.models import poisson_sample
 from tsneural import read_sfs, swap_in
 from tsneural.sfs.swap.teachers import FunctionTeacher
@@ -50,10 +50,17 @@ def built_in_models(host):
                     FunctionTeacher(function, (), {}, grid, is_solver=True), params, ns
                 )
                 ratios.append(seconds(original, budget=0, warm=False) / seconds(traced, budget=0.02))
-    result = f"{np.median(ratios):,.0f}x, {min(ratios):,.0f}x"
-    return Row(
-        f"the {len(ratios)} models of {host.__name__} with migration: median, least", "", "", result, "100x"
-    )
+    for name, summary in (("median", np.median), ("least", min)):
+        work = f"the {len(ratios)} models of {host.__name__} with migration: {name} gain"
+        yield Row(work, "", "", f"{summary(ratios):,.0f}x", "100x")
+
+
+def checks_of_many_demes():
+    for host, function in (("moments", chain_in_moments), ("dadi", chain_in_dadi)):
+        for count in (4, 5):
+            call = functools.partial(swap_in, function, ns=(10,) * count, lower=[0.1] * 3, upper=[3] * 3)
+            work = f"`swap_in` itself, with its check: {count} demes of 10 with migration in {host}"
+            yield Row(work, duration(seconds(call, budget=0, warm=False)), target="a few seconds")
 
 
 def whole_runs(data):
@@ -118,14 +125,14 @@ def network(name, function, ns, truth, bounds, targets):
     exact = lambda params, ns: teacher(np.array(params), tuple(ns))  # noqa: E731
     errors = [moments.Godambe.GIM_uncert(f, bootstraps, found, data) for f in (swapped, exact)]
     gap = np.abs(errors[0] / errors[1] - 1).max()
-    yield Row(
-        "log-likelihood lost at its optimum; worst Godambe error", f"{lost:.3f}; {gap:.1%}", "", "", "0.1; 5%"
-    )
+    yield Row("log-likelihood lost at its optimum", f"{lost:.3f}", target="0.1")
+    yield Row("worst relative change in a Godambe error", f"{gap:.1%}", target="5%")
 
 
 def rows():
-    yield built_in_models(moments)
-    yield built_in_models(dadi)
+    yield from built_in_models(moments)
+    yield from built_in_models(dadi)
+    yield from checks_of_many_demes()
     if real_data():
         yield from whole_runs(read_sfs(real_data("sfs", "yri_ceu", "YRI_CEU.labelled.fs")))
     yield from network(

@@ -21,6 +21,7 @@ from tsneural.parallel import Checkpoint
 from tsneural.sfs.likelihood import PoissonLikelihood
 from tsneural.sfs.spectra import rms_error
 from tsneural.sfs.swap.function import Probe, SwappedFunction
+from tsneural.sfs.swap.host_logs import keeping_dadi_log
 from tsneural.sfs.swap.surrogate import Box, Surrogate, examples
 from tsneural.sfs.swap.surrogate.network import KIND
 from tsneural.sfs.swap.teachers import FunctionTeacher, ModelTeacher, Teacher
@@ -36,6 +37,7 @@ Bounds = Sequence[float | None] | np.ndarray | None
 _log = logging.getLogger(__name__)
 
 
+@keeping_dadi_log()
 def swap_in(
     function: Callable[..., Any] | Model,
     ns: Sequence[int] | Mapping[str, int],
@@ -114,7 +116,7 @@ def swap_in(
         bounds = _bounds(
             function.lower if lower is None else lower, function.upper if upper is None else upper
         )
-        probe, why = Probe(function.values, teacher(function.values, sizes)), None
+        why = None
         if len(bounds[0]) != len(function.names):
             raise InputError(f"lower and upper need a bound for each of {', '.join(function.names)}")
     elif callable(function):
@@ -122,18 +124,19 @@ def swap_in(
         bounds = _bounds(lower, upper, teacher.num_params)
         why = obstacle(teacher, sizes, *bounds)
         teacher.is_solver = why is None
-        probe = _probe(teacher, sizes, bounds)
     else:
         raise InputError(f"swap_in takes a model function or a tsneural.Model, not {type(function).__name__}")
-    if why is None and engine == "solver":
+    cause = f"{teacher.name} {why}, so the solver cannot run it" if why else "a network was asked for"
+    needs_network = why is not None or engine == "neural"
+    if needs_network and not np.isfinite(bounds).all():
+        raise InputError(f"{cause}; a network needs finite lower and upper bounds for every parameter")
+    probe = _probe(teacher, sizes, bounds)
+    if not needs_network:
         _log.info("%s runs on the solver", teacher.name)
         return SwappedFunction(teacher, sizes, probe, None, "the solver runs, since the model is neutral")
 
-    cause = f"{teacher.name} {why}, so the solver cannot run it" if why else "a network was asked for"
-    if not np.isfinite(bounds).all():
-        raise InputError(f"{cause}; a network needs finite lower and upper bounds for every parameter")
     if engine == "solver":
-        warnings.warn(f"{cause}; training a network on the function itself", stacklevel=2)
+        warnings.warn(f"{cause}; training a network on the function itself", stacklevel=3)
     from tsneural.sfs.swap.surrogate.building import SurrogateSettings, build_surrogate
 
     usual = SOLVER_EXAMPLES if teacher.is_solver else HOST_EXAMPLES_PER_PARAMETER * max(len(probe.values), 2)
@@ -158,12 +161,13 @@ def swap_in(
     )
     swapped = SwappedFunction(teacher, sizes, probe, surrogate, f"{cause}; {_verdict(surrogate, teacher)}")
     if swapped.engine != "neural":
-        warnings.warn(swapped.reason, stacklevel=2)
+        warnings.warn(swapped.reason, stacklevel=3)
     elif progress:
         tqdm.write(swapped.reason, file=sys.stderr)
     return swapped
 
 
+@keeping_dadi_log()
 def load_swap_in(
     path: PathLike,
     function: Callable[..., Any] | Model,
@@ -232,7 +236,9 @@ def _bounds(lower: Bounds, upper: Bounds, count: int | None = None) -> tuple[np.
     return low, high
 
 
-def _probe(teacher: FunctionTeacher, ns: tuple[int, ...], bounds: tuple[np.ndarray, np.ndarray]) -> Probe:
+def _probe(teacher: Teacher, ns: tuple[int, ...], bounds: tuple[np.ndarray, np.ndarray]) -> Probe:
+    if isinstance(teacher, ModelTeacher):
+        return Probe(teacher.model.values, teacher(teacher.model.values, ns))
     for values in mild_points(*bounds):
         try:
             return Probe(values, teacher(values, ns))

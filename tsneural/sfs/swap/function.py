@@ -11,9 +11,12 @@ import numpy as np
 from tsneural.errors import InputError
 from tsneural.files import PathLike, refuse_overwrite
 from tsneural.nn import Weights, save_weights
-from tsneural.sfs.spectra import new_spectrum
+from tsneural.sfs.spectra import new_spectrum, rms_error
+from tsneural.sfs.swap.arguments import Extras
 from tsneural.sfs.swap.surrogate import Surrogate
 from tsneural.sfs.swap.teachers import Teacher
+
+UNCHANGED = 1e-9  # relative error between two runs of one model
 
 
 class Probe(NamedTuple):
@@ -21,6 +24,17 @@ class Probe(NamedTuple):
 
     values: np.ndarray
     spectrum: Any
+
+
+class _Memory:
+    """What a swapped function keeps between calls. Each field is replaced whole, for threads' sake."""
+
+    def __init__(self, state: object = None) -> None:
+        self.last: tuple[Any, tuple[int, ...], Any] = None, (), None  # a call, its grids so far, its spectrum
+        self.checked = state, True  # a state of the teacher, and whether the network still describes it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Memory, ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +63,7 @@ class SwappedFunction:
         digest.update(self._probe.spectrum.compressed().tobytes())
         digest.update(self._surrogate.weights.checksum.encode() if self._surrogate else b"")
         names = {"__name__": self._teacher.name, "__param_names__": self._teacher.param_names}
-        vars(self).update(names, _digest=digest.digest(), _last=[(None, None)])
+        vars(self).update(names, _digest=digest.digest(), _memory=_Memory(self._teacher.state()))
 
     @property
     def engine(self) -> str:
@@ -82,48 +96,75 @@ class SwappedFunction:
         """
         if ns is None:  # moments' snm takes the sample sizes alone
             params, ns = ((), params) if not len(self._probe.values) else (params, self._ns)
-        if pts is None and len(args) > len(self._teacher.func_args) and _is_grid(args[-1]):
-            args, pts = args[:-1], args[-1]
+        extras = self._teacher.convention.read(args, options, pts, sys._getframe(1))
         values = np.array(params if len(self._probe.values) else (), dtype=float)
         if values.shape != self._probe.values.shape:
             raise InputError(
                 f"{self._teacher.name} takes {len(self._probe.values)} parameters, not {values.size}"
             )
         ns = tuple(ns.tolist() if isinstance(ns, np.ndarray) else ns)
-        is_one_grid = isinstance(pts, numbers.Integral)
-        if not self._teacher.is_usual(args, options):
-            spectrum = self._teacher.for_host(values, ns, *args, **options)
+        is_one_grid = isinstance(extras.pts, numbers.Integral)
+        if not self._teacher.is_usual(extras):
+            spectrum = self._teacher.for_host(values, ns, extras)
         else:
-            spectrum = self._remembered(values, ns) if is_one_grid else self._spectrum(values, ns)
+            spectrum = (self._remembered if is_one_grid else self._spectrum)(values, ns, extras)
+        self._teacher.leave_log(values, ns, extras)
+        spacing = getattr(spectrum, "extrap_x", None)
         if is_one_grid:  # only dadi's own class keeps extrap_x through the arithmetic of its wrappers
             dadi_kind = getattr(sys.modules.get("dadi"), "Spectrum", None)
             spectrum = _like(spectrum, spectrum.data.copy(), dadi_kind)
-        spectrum.extrap_x = 1 / pts if is_one_grid else None
+        spectrum.extrap_x = spacing or 1 / extras.pts if is_one_grid else None
         return spectrum
 
-    def _remembered(self, values: np.ndarray, ns: tuple[int, ...]) -> Any:
-        """dadi's extrapolation asks for the same spectrum once for each grid."""
-        key, (last_key, last) = (values.tobytes(), ns), vars(self)["_last"][0]
-        spectrum = last if key == last_key else self._spectrum(values, ns)
-        vars(self)["_last"][0] = key, spectrum
+    def _remembered(self, values: np.ndarray, ns: tuple[int, ...], extras: Extras) -> Any:
+        """dadi's extrapolation asks for a spectrum once for each grid, and only its own differ."""
+        memory = vars(self)["_memory"]
+        key = values.tobytes(), ns, extras.grids
+        last_key, served, spectrum = memory.last
+        if key != last_key or extras.pts in served or getattr(spectrum, "extrap_x", None):
+            served, spectrum = (), self._spectrum(values, ns, extras)
+        memory.last = key, (*served, extras.pts), spectrum
         return spectrum
 
-    def _spectrum(self, values: np.ndarray, ns: tuple[int, ...]) -> Any:
-        entries, weight = (
-            self._surrogate.predict(values) if self._surrogate and ns == self._ns else (None, 0.0)
-        )
+    def _is_unchanged(self) -> bool:
+        """Return whether the function is still the one that the network learnt, whatever its variables."""
+        memory = vars(self)["_memory"]
+        state, is_unchanged = memory.checked
+        if self._teacher.state() is not state:
+            try:
+                spectrum = self._teacher(self._probe.values, self._ns)
+                is_unchanged = (
+                    rms_error(spectrum.compressed(), self._probe.spectrum.compressed()) <= UNCHANGED
+                )
+            except Exception:  # a changed function can refuse these values in any way
+                is_unchanged = False
+            memory.checked = self._teacher.state(), is_unchanged
+        return is_unchanged
+
+    def _spectrum(self, values: np.ndarray, ns: tuple[int, ...], extras: Extras) -> Any:
+        entries, weight, spacing = None, 0.0, None
+        if (
+            self._surrogate
+            and ns == self._ns
+            and not self._teacher.is_finer(ns, extras)
+            and self._is_unchanged()
+        ):
+            entries, weight = self._surrogate.predict(values)
         if entries is None:
-            return self._teacher.for_host(values, ns)
+            return self._teacher.for_host(values, ns, extras)
         template = self._probe.spectrum
         if weight < 1:
-            exact = self._teacher.for_host(values, ns).data[~template.mask]
-            entries = entries**weight * exact ** (1 - weight)
+            exact = self._teacher.for_host(values, ns, extras)
+            entries = entries**weight * exact.data[~template.mask] ** (1 - weight)
+            spacing = getattr(exact, "extrap_x", None)
         whole = np.zeros(template.size)
         if len(entries) == len(whole) - 2 and not template.folded:
             whole[1:-1], whole[0], whole[-1] = entries, entries[0], entries[-1]
         else:
             whole[~template.mask.ravel()] = entries
-        return _like(template, whole.reshape(template.shape))
+        spectrum = _like(template, whole.reshape(template.shape))
+        spectrum.extrap_x = spacing
+        return spectrum
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, for ``load_swap_in``. A function that runs on the solver has none.
@@ -156,10 +197,6 @@ class SwappedFunction:
 
     def __repr__(self) -> str:
         return f"<{self._teacher.name}, swapped in: {self.reason}>"
-
-
-def _is_grid(argument: Any) -> bool:
-    return argument is None or np.asarray(argument).dtype.kind in "iu"
 
 
 def _like(template: Any, values: np.ndarray, kind: type | None = None) -> Any:

@@ -16,9 +16,12 @@ from tsneural.errors import InputError
 from tsneural.optional import import_extra
 from tsneural.sfs.solver import FLOOR, Solver
 from tsneural.sfs.spectra import new_spectrum
+from tsneural.sfs.swap import host_logs
+from tsneural.sfs.swap.arguments import NO_EXTRAS, Convention, Extras
 from tsneural.sfs.swap.tracing import Tracer
 
 GRID_MARGINS = (20, 30, 40)  # dadi's grid points beyond the largest sample
+LOG_GRID = 12  # enough for dadi to log a model's events
 
 _log = logging.getLogger(__name__)
 
@@ -30,12 +33,13 @@ class ModelTeacher:
 
     def __init__(self, model: Model, pop_ids: Sequence[str]) -> None:
         self.model, self.pop_ids = model, list(pop_ids)
-        self.name, self.param_names, self.func_args = "model", list(model.names), ()
+        self.name, self.param_names = "model", list(model.names)
+        self.convention = Convention(lambda params, ns: None)
         self._order = [[model.names.index(name) for name in pair] for pair in model.constraints]
         self._solvers: dict[tuple[int, ...], Solver] = {}
 
-    def __call__(self, params: np.ndarray, ns: tuple[int, ...], *args: Any, **options: Any) -> Any:
-        if args or options:
+    def __call__(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS) -> Any:
+        if extras.args or extras.options:
             raise TypeError("a swapped-in Model takes no arguments but params, ns and pts")
         solver = self.solver(ns)
         if any(params[greater] <= params[lesser] for greater, lesser in self._order):
@@ -51,12 +55,12 @@ class ModelTeacher:
             self._solvers[ns] = Solver(self.model, dict(zip(self.pop_ids, ns, strict=True)))
         return self._solvers[ns]
 
-    def for_host(self, params: np.ndarray, ns: tuple[int, ...], *args: Any, **options: Any) -> Any:
+    def for_host(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS) -> Any:
         """Hosts know no constraints, so values that break one get a spectrum that fits no data."""
         shape = self.solver(ns).shape
         self.model.as_vector(params)
         try:
-            return self(params, ns, *args, **options)
+            return self(params, ns, extras)
         except InputError:
             hopeless = np.full(shape, 1e-250)
             hopeless.flat[-2] = 1
@@ -65,8 +69,17 @@ class ModelTeacher:
     def identity(self) -> bytes:
         return repr((self.model.identity(), self.pop_ids)).encode()
 
-    def is_usual(self, args: tuple[Any, ...], options: Mapping[str, Any]) -> bool:
-        return not args and not options
+    def state(self) -> object:
+        return self
+
+    def is_usual(self, extras: Extras) -> bool:
+        return self.convention.is_usual(extras)
+
+    def is_finer(self, ns: tuple[int, ...], extras: Extras) -> bool:
+        return False
+
+    def leave_log(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras) -> None:
+        """A ``Model`` has its own graph, and belongs to neither host."""
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "pop_ids": self.pop_ids, "pts": None, "is_solver": True}
@@ -83,31 +96,28 @@ class FunctionTeacher:
         pts: Sequence[int] | None,
         is_solver: bool,
     ) -> None:
-        self.function, self.func_args, self.func_kwargs = function, tuple(func_args), dict(func_kwargs)
+        self.function = function
         self.pts, self.is_solver = None if pts is None else np.atleast_1d(pts).tolist(), is_solver
         self.name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         plain = _without_extrapolation(function)
-        self.param_names = list(getattr(plain, "__param_names__", ()))
-        self._tracer = Tracer(plain)
-        parameters = inspect.signature(plain).parameters
-        self._takes_params = next(iter(parameters), "") != "ns"  # moments' snm takes none
-        self.num_params = len(self.param_names) if hasattr(plain, "__param_names__") else None
-        self.num_params = self.num_params if self._takes_params else 0
-        required = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters.values())
-        is_wrapper = any(p.kind == p.VAR_POSITIONAL for p in parameters.values())
-        self._grid_by_name = "pts" in parameters
-        self.takes_grid = self._grid_by_name or (
-            "dadi" in self._tracer.hosts and (is_wrapper or required > 2 + len(self.func_args))
-        )
         self._is_extrapolated = plain is not function
-        self._has_warned = False
+        self.tracer = Tracer(plain, (tuple(func_args), dict(func_kwargs)))
+        self.state = self.tracer.state
+        uses_dadi = self._is_extrapolated or "dadi" in self.tracer.hosts
+        self.convention = Convention(plain, func_args, func_kwargs, uses_dadi=uses_dadi)
+        self._outer = Convention(function, func_args, func_kwargs, uses_dadi=uses_dadi)
+        self.param_names = list(getattr(plain, "__param_names__", ()))
+        self.num_params = len(self.param_names) if hasattr(plain, "__param_names__") else None
+        self.num_params = self.num_params if self.convention.takes_params else 0
+        self._warned: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The hosts' wrappers, and functions typed into a notebook, need more than pickle can do.
         return _unpickle, (self._pickled(),)
 
     def _pickled(self) -> bytes:
-        return cloudpickle.dumps((self.function, self.func_args, self.func_kwargs, self.pts, self.is_solver))
+        further = self.convention.func_args, self.convention.func_kwargs
+        return cloudpickle.dumps((self.function, *further, self.pts, self.is_solver))
 
     def identity(self) -> bytes:
         try:
@@ -115,71 +125,87 @@ class FunctionTeacher:
         except TypeError, pickle.PicklingError:  # it holds an open file or a lock, and equals no other
             return secrets.token_bytes()
 
-    def is_usual(self, args: tuple[Any, ...], options: Mapping[str, Any]) -> bool:
-        """Return whether a call's further arguments are those that were given to ``swap_in``."""
-        if (args and len(args) != len(self.func_args)) or not options.keys() <= self.func_kwargs.keys():
-            return False
-        pairs = [
-            *zip(args, self.func_args, strict=False),
-            *((options[key], self.func_kwargs[key]) for key in options),
-        ]
-        return all(given is usual or np.array_equal(given, usual) for given, usual in pairs)
-
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "pop_ids": [], "pts": self.pts, "is_solver": self.is_solver}
 
-    def _call(
-        self, function: Callable[..., Any], params: Any, ns: Any, args: Any, options: Any, pts: Any
-    ) -> Any:
-        leading = (params, np.array(ns)) if self._takes_params else (np.array(ns),)
-        args, options = args or self.func_args, self.func_kwargs | options
-        if not self.takes_grid:
-            return function(*leading, *args, **options)
-        if self._grid_by_name:
-            return function(*leading, *args, pts=pts, **options)
-        return function(*leading, *args, pts, **options)
+    def is_usual(self, extras: Extras) -> bool:
+        """Return whether a network may answer a call, as far as its further arguments say."""
+        return self.convention.is_usual(extras) and not host_logs.moments_is_drawing()
 
-    def traced(self, params: np.ndarray, ns: tuple[int, ...], *args: Any, **options: Any) -> Any:
-        return self._call(self._tracer, params.copy(), ns, args, options, max(ns) + GRID_MARGINS[0])
+    def is_finer(self, ns: tuple[int, ...], extras: Extras) -> bool:
+        """Return whether a call asks dadi for finer grids than it runs on by default."""
+        if (
+            self.is_solver
+            or not self.convention.takes_grid
+            or max(extras.grids, default=0) <= max(self._grids(ns))
+        ):
+            return False
+        self._warn("on grids finer than its network learnt from; give swap_in the same pts", extras.grids)
+        return True
 
-    def original(
-        self, params: np.ndarray, ns: tuple[int, ...], *args: Any, grid: Any = None, **options: Any
+    def _grids(self, ns: tuple[int, ...]) -> list[int]:
+        return self.pts or [max(ns) + margin for margin in GRID_MARGINS]
+
+    def _warn(self, cause: str, example: Any) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            _log.warning("%s runs in its host %s (first: %s)", self.name, cause, example)
+
+    def traced(
+        self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS, *, thorough: bool = False
     ) -> Any:
-        """Run the host, extrapolating over grids if it is dadi, and leave no entry at or below zero."""
-        function = self.function
-        grid = grid or self.pts or [max(ns) + margin for margin in GRID_MARGINS]
-        if self.takes_grid and not self._is_extrapolated:
-            function = functools.partial(self._extrapolated, function)
-        spectrum = self._call(function, params.copy(), ns, args, options, list(grid))
-        if not isinstance(spectrum, np.ma.MaskedArray) or not hasattr(spectrum, "folded"):
-            raise InputError(f"{self.name} must return a Spectrum, not {type(spectrum).__name__}")
-        spectrum = spectrum.copy()
+        pts = max(ns) + GRID_MARGINS[0]
+        spectrum = self._checked(
+            self.tracer(
+                lambda function: self.convention.call(function, params, ns, extras, pts), thorough=thorough
+            )
+        )
+        spectrum.extrap_x = None
+        return spectrum
+
+    def original(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS) -> Any:
+        """Run the host on the call's grids, if it has any, and leave no entry at or below zero.
+
+        ``extrap_x`` is set only if the result is that of one grid.
+        """
+        pts = self._grids(ns) if extras.pts is None else extras.pts
+        run = functools.cache(
+            lambda grid: self._checked(self._outer.call(self.function, params, ns, extras, grid))
+        )
+        if not self.convention.takes_grid:
+            spectrum = run(None)
+        elif not np.iterable(pts):
+            spectrum = run(pts)
+        else:
+            spectrum = run(tuple(pts)) if self._is_extrapolated else _extrapolated(run, list(pts))
+        spectrum, spacing = spectrum.copy(), getattr(spectrum, "extrap_x", None)
+        spectrum.extrap_x = (
+            spacing or 1 / pts if self.convention.takes_grid and not np.iterable(pts) else None
+        )
         np.maximum(
             spectrum.data, FLOOR * abs(spectrum.sum()), out=spectrum.data, where=~np.ma.getmaskarray(spectrum)
         )
         return spectrum
 
-    def _extrapolated(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        def on_one_grid(*args: Any, **options: Any) -> Any:
-            return (
-                function(*args[:-1], pts=args[-1], **options)
-                if self._grid_by_name
-                else function(*args, **options)
-            )
+    def _checked(self, spectrum: Any) -> Any:
+        if not isinstance(spectrum, np.ma.MaskedArray) or not hasattr(spectrum, "folded"):
+            raise InputError(f"{self.name} must return a Spectrum, not {type(spectrum).__name__}")
+        return spectrum
 
-        return import_extra("dadi", extra="dadi").Numerics.make_extrap_func(on_one_grid)(*args, **options)
+    def leave_log(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras) -> None:
+        if "dadi" in self.tracer.hosts:
+            host_logs.leave_dadi_log(lambda: self.original(params, ns, extras._replace(pts=LOG_GRID)))
 
-    def __call__(self, params: np.ndarray, ns: tuple[int, ...], *args: Any, **options: Any) -> Any:
-        if not self.is_solver:
-            return self.original(params, ns, *args, **options)
+    def __call__(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS) -> Any:
+        if not self.is_solver or host_logs.moments_is_drawing():
+            return self.original(params, ns, extras)
         try:
-            return self.traced(params, ns, *args, **options)
+            return self.traced(params, ns, extras)
         except Exception as error:  # a branch that cannot be traced; the host computes it, or objects itself
-            spectrum = self.original(params, ns, *args, **options)
-            if not self._has_warned:
-                _log.warning("%s runs in its host at values such as %s: %s", self.name, params, error)
-                self._has_warned = True
-            return spectrum
+            cause = error
+        spectrum = self.original(params, ns, extras)
+        self._warn("at some values", f"{params}, {cause}")
+        return spectrum
 
     for_host = __call__
 
@@ -189,6 +215,15 @@ Teacher = ModelTeacher | FunctionTeacher
 
 def _unpickle(state: bytes) -> FunctionTeacher:
     return FunctionTeacher(*pickle.loads(state))
+
+
+def _extrapolated(run: Callable[[int], Any], grids: list[int]) -> Any:
+    """A function that takes ``pts`` may ignore it, as those do that were moved from dadi to moments."""
+    finest = run(max(grids))
+    spacing = getattr(finest, "extrap_x", None)
+    if spacing is None or spacing == run(min(grids)).extrap_x:
+        return finest
+    return import_extra("dadi", extra="dadi").Numerics.make_extrap_func(run)(grids)
 
 
 def _without_extrapolation(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -30,13 +30,13 @@ class Span(NamedTuple):
 
 def tabulate(curve: Curve, times: np.ndarray) -> np.ndarray:
     """Return a row for each of the curve's values, in one call if the curve takes arrays."""
-    middle = len(times) // 3
-    single = np.array(curve(float(times[middle])), dtype=float)
-    table = np.empty((len(single), len(times)))
+    checked = [0, len(times) // 3, -1]
+    singles = np.array([curve(time) for time in times[checked].tolist()], dtype=float).T
+    table = np.empty((len(singles), len(times)))
     with contextlib.suppress(TypeError, ValueError, IndexError):
         for row, values in zip(table, curve(times.copy()), strict=True):
             row[:] = values
-        if (abs(table[:, middle] - single) <= EXACT * abs(single)).all():
+        if (abs(table[:, checked] - singles) <= EXACT * abs(singles)).all():
             return table
     return np.array([curve(time) for time in times.tolist()], dtype=float).T
 

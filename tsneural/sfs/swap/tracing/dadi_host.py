@@ -10,10 +10,13 @@ import numpy as np
 
 from tsneural.optional import import_extra
 from tsneural.sfs.spectra import new_spectrum
-from tsneural.sfs.swap.tracing.rebinding import Rebinder
-from tsneural.sfs.swap.tracing.recording import Recording, Untraceable, require_neutral
+from tsneural.sfs.swap.tracing.rebinding import ARRAY_METHODS, Rebinder
+from tsneural.sfs.swap.tracing.recording import Recording, require_neutral
+from tsneural.sfs.swap.tracing.runs import Untraceable, guarded
 
 Arguments = dict[str, Any]
+
+_USES_PHI = "computes with the density phi itself"
 
 
 class PendingDensity:
@@ -25,6 +28,20 @@ class PendingDensity:
 
     def copy(self) -> PendingDensity:
         return PendingDensity(self.recording)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        _refuse_arithmetic()
+
+
+@guarded
+def _refuse_arithmetic(*_: Any, **__: Any) -> None:
+    raise Untraceable(_USES_PHI)
+
+
+for _name in ARRAY_METHODS:
+    setattr(PendingDensity, _name, _refuse_arithmetic)
 
 
 def _by_name(host: Callable[..., Any], stand_in: Callable[..., Any], *settings: Any) -> tuple[Any, Any]:
@@ -38,13 +55,13 @@ def _by_name(host: Callable[..., Any], stand_in: Callable[..., Any], *settings: 
             raise TypeError(f"{host.__name__} got an unknown argument")
         return stand_in(arguments, *settings)
 
-    return host, call
+    return host, guarded(call)
 
 
 def _density(arguments: Arguments) -> PendingDensity:
     density = arguments.get("phi", arguments.get("phi_1D"))
     if not isinstance(density, PendingDensity):
-        raise Untraceable("computes with the density phi itself")
+        raise Untraceable(_USES_PHI)
     return density
 
 
@@ -119,16 +136,16 @@ def _sample(arguments: Arguments, kind: type) -> Any:
         raise Untraceable("samples with admix_props or het_ascertained")
     spectrum = new_spectrum(_density(arguments).recording.solve(arguments["ns"]), arguments["pop_ids"], kind)
     spectrum.extrap_x = arguments["xxs"][0][1]
+    if not arguments["mask_corners"]:
+        spectrum.mask[...] = False
     return spectrum
 
 
 class _DadiSpectrumClass:
     """Stands in for ``dadi.Spectrum`` itself."""
 
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind
-        _, self.from_phi = _by_name(kind.from_phi, _sample, kind)
-        _, self.from_phi_inbreeding = _by_name(kind.from_phi_inbreeding, _sample, kind)
+    def __init__(self, kind: Any, rebind: Rebinder) -> None:
+        self._kind, self._rebind = kind, rebind
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self._kind(*args, **options)
@@ -137,12 +154,22 @@ class _DadiSpectrumClass:
         return isinstance(value, self._kind)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._kind, name)
+        return self._rebind(getattr(self._kind, name))
 
 
-def stand_ins(_: Rebinder) -> Iterator[tuple[Any, Any]]:
+def stand_ins(rebind: Rebinder) -> list[tuple[Any, Any]]:
     dadi = import_extra("dadi", extra="dadi")
-    yield dadi.Spectrum, _DadiSpectrumClass(dadi.Spectrum)
+    return [(dadi.Spectrum, _DadiSpectrumClass(dadi.Spectrum, rebind)), *_functions(dadi)]
+
+
+@functools.cache
+def _functions(dadi: Any) -> list[tuple[Any, Any]]:
+    return list(_pairs(dadi))
+
+
+def _pairs(dadi: Any) -> Iterator[tuple[Any, Any]]:
+    yield _by_name(dadi.Spectrum.from_phi, _sample, dadi.Spectrum)
+    yield _by_name(dadi.Spectrum.from_phi_inbreeding, _sample, dadi.Spectrum)
     yield dadi.Numerics.default_grid, functools.lru_cache(dadi.Numerics.default_grid)
     yield dadi.PhiManip.check_xx, lambda xx: None
     for count, name in enumerate(("one_pop", "two_pops", "three_pops", "four_pops", "five_pops"), 1):

@@ -1,16 +1,18 @@
 """Stand-ins for the parts of moments that build a neutral spectrum."""
 
 import functools
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsneural.optional import import_moments
 from tsneural.sfs.spectra import new_spectrum
-from tsneural.sfs.swap.tracing.rebinding import Rebinder
-from tsneural.sfs.swap.tracing.recording import Recording, Untraceable, require_neutral
+from tsneural.sfs.swap.tracing.rebinding import ARRAY_METHODS, Rebinder
+from tsneural.sfs.swap.tracing.recording import Recording, require_neutral
+from tsneural.sfs.swap.tracing.runs import Untraceable, guarded
 
 _AFTER_SOLVING = "goes on with a history after computing with its spectrum"
 
@@ -19,10 +21,26 @@ _AFTER_SOLVING = "goes on with a history after computing with its spectrum"
 def _solved_kind() -> type:
     """A real ``Spectrum`` that refuses to be integrated, which moments would do slowly and unseen."""
 
+    @guarded
     def integrate(*_: Any, **__: Any) -> None:
         raise Untraceable(_AFTER_SOLVING)
 
     return type("Spectrum", (import_moments().Spectrum,), {"integrate": integrate})
+
+
+class Corners(NamedTuple):
+    """moments keeps the sites that were lost or fixed since the start in a spectrum's two corners.
+
+    So the sum of all entries, ``total``, grows only by mutation. It is None once a mask has cost it some.
+    ``unseen`` is the summed frequency of the root's sites that the first sample shows as fixed: none counts.
+    """
+
+    masked: bool
+    total: float | None
+    unseen: float
+
+    def after_arithmetic(self) -> Corners:
+        return self._replace(total=None) if self.masked else self
 
 
 class PendingSpectrum:
@@ -31,8 +49,10 @@ class PendingSpectrum:
     folded = False
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, recording: Recording, sizes: Sequence[int], pop_ids: list[str] | None = None) -> None:
-        self._recording, self._sizes, self.pop_ids = recording, list(sizes), pop_ids
+    def __init__(
+        self, recording: Recording, sizes: Sequence[int], corners: Corners, pop_ids: list[str] | None = None
+    ) -> None:
+        self._recording, self._sizes, self._corners, self.pop_ids = recording, list(sizes), corners, pop_ids
         self._solved: Any = None
 
     @property
@@ -57,7 +77,12 @@ class PendingSpectrum:
 
     def solved(self, kind: type | None = None) -> Any:
         if self._solved is None:
-            self._solved = new_spectrum(self._recording.solve(self._sizes), None, kind or _solved_kind())
+            masked, total, unseen = self._corners
+            totals = None if masked or total is None else (total, self._recording.summed_frequency() - unseen)
+            counts = self._recording.solve(self._sizes, totals)
+            self._solved = new_spectrum(counts, None, kind or _solved_kind())
+            if not masked:
+                self._solved.unmask_all()
         self._solved.pop_ids = self.pop_ids and list(self.pop_ids)
         return self._solved
 
@@ -94,15 +119,33 @@ class PendingSpectrum:
         varies = callable(Npop) or callable(m)
         frozen = frozen if any(frozen) else [False] * count
         self._recording = self.recording.integrated(0.0, tf, values if varies else values(0.0), theta, frozen)
+        if self._corners.total is not None:
+            genomes = sum(n for n, is_frozen in zip(self._sizes, frozen, strict=True) if not is_frozen)
+            self._corners = self._corners._replace(total=self._corners.total + genomes * theta * tf / 2)
+
+    def mask_corners(self) -> None:
+        self._corners = self._corners._replace(masked=True)
+        if self._solved is not None:
+            self._solved.mask_corners()
+
+    def unmask_all(self) -> None:
+        self._corners = self._corners._replace(masked=False)
+        if self._solved is not None:
+            self._solved.unmask_all()
 
     def _rearranged(self, axes: Sequence[int], pop_ids: list[str] | None) -> PendingSpectrum:
-        return PendingSpectrum(self.recording.with_axes(axes), [self._sizes[axis] for axis in axes], pop_ids)
+        sizes = [self._sizes[axis] for axis in axes]
+        return PendingSpectrum(self.recording.with_axes(axes), sizes, self._corners, pop_ids)
 
     def marginalize(self, over: Sequence[int], mask_corners: bool | None = None) -> Any:
         if self._solved is not None:
             return self.solved().marginalize(over, mask_corners)
         axes = [axis for axis in range(self.ndim) if axis not in [gone % self.ndim for gone in over]]
-        return self._rearranged(axes, self.pop_ids and [self.pop_ids[axis] for axis in axes])
+        result = self._rearranged(axes, self.pop_ids and [self.pop_ids[axis] for axis in axes])
+        # Without mask_corners a corner of the result is a sum of unmasked entries.
+        masked = self._corners.masked if mask_corners is None else bool(mask_corners)
+        result._corners = self._corners.after_arithmetic()._replace(masked=masked)
+        return result
 
     def swapaxes(self, first: int, second: int) -> Any:
         if self._solved is not None:
@@ -114,25 +157,32 @@ class PendingSpectrum:
     def project(self, ns: Sequence[int]) -> Any:
         if self._solved is not None or any(new > old for new, old in zip(ns, self._sizes, strict=True)):
             return self.solved().project(ns)
-        return PendingSpectrum(self._recording, ns, self.pop_ids)
+        return PendingSpectrum(self._recording, ns, self._corners, self.pop_ids)
 
     def copy(self) -> Any:
         if self._solved is not None:
             return self.solved().copy()
-        return PendingSpectrum(self._recording, self._sizes, self.pop_ids and list(self.pop_ids))
+        return PendingSpectrum(
+            self._recording, self._sizes, self._corners, self.pop_ids and list(self.pop_ids)
+        )
 
     __copy__ = copy
 
     def __deepcopy__(self, _: Any) -> Any:
         return self.copy()
 
+    def __imul__(self, factor: Any) -> PendingSpectrum:
+        if self._solved is not None or self._recording.steps or not isinstance(factor, int | float):
+            self.solved().__imul__(_solved(factor))
+            return self
+        self._recording = self._recording.scaled(factor)  # theta times the equilibrium
+        masked, total, unseen = self._corners.after_arithmetic()
+        self._corners = Corners(masked, total and total * factor, unseen * factor)
+        return self
+
     def __mul__(self, factor: Any) -> Any:
-        if (
-            self._solved is None and not self._recording.steps and isinstance(factor, int | float)
-        ):  # theta times the equilibrium
-            return PendingSpectrum(
-                Recording.equilibrium(4 * self._recording.numbers[-1] * factor), self._sizes, self.pop_ids
-            )
+        if self._solved is None and not self._recording.steps and isinstance(factor, int | float):
+            return self.copy().__imul__(factor)
         return self.solved() * _solved(factor)
 
     __rmul__ = __mul__
@@ -148,7 +198,7 @@ class PendingSpectrum:
         return getattr(self.solved(), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_recording", "_sizes", "_solved", "pop_ids"):
+        if name in ("_recording", "_sizes", "_corners", "_solved", "pop_ids"):
             self.__dict__[name] = value
         else:
             setattr(self.solved(), name, value)
@@ -162,8 +212,11 @@ def _delegate(name: str) -> Callable[..., Any]:
     return lambda self, *args, **options: getattr(self.solved(), name)(*map(_solved, args), **options)
 
 
-for _name in "add radd sub rsub truediv rtruediv pow neg lt le gt ge eq ne getitem setitem len array".split():  # noqa: SIM905
-    setattr(PendingSpectrum, f"__{_name}__", _delegate(f"__{_name}__"))
+for _name, _method in list(vars(PendingSpectrum).items()):
+    if inspect.isfunction(_method) and _name not in ("__init__", "__getattr__", "__setattr__"):
+        setattr(PendingSpectrum, _name, guarded(_method))
+for _name in set(ARRAY_METHODS) - vars(PendingSpectrum).keys():
+    setattr(PendingSpectrum, _name, _delegate(_name))
 
 
 def as_spectrum(result: Any) -> Any:
@@ -181,11 +234,18 @@ def _recording_of(spectrum: Any) -> Recording:
     return spectrum.recording
 
 
+@functools.cache
+def _harmonic(count: int) -> float:
+    return sum(1 / i for i in range(1, count + 1))
+
+
 def _steady_state(
     n: int, N: float = 1.0, gamma: Any = 0.0, h: Any = 0.5, theta: float = 1.0, overdominance: Any = 0.0
 ) -> PendingSpectrum:
     require_neutral(gamma, overdominance)
-    return PendingSpectrum(Recording.equilibrium(N * theta), [n])
+    return PendingSpectrum(
+        Recording.equilibrium(N * theta), [n], Corners(False, N * theta * _harmonic(n - 1), N * theta / n)
+    )
 
 
 def _split(host: Callable[..., Any], axis: int) -> Callable[..., PendingSpectrum]:
@@ -197,7 +257,7 @@ def _split(host: Callable[..., Any], axis: int) -> Callable[..., PendingSpectrum
         if kept + new > sizes[axis]:
             raise ValueError("too few genomes to split")
         sizes[axis] = kept
-        return PendingSpectrum(recording, [*sizes, new])
+        return PendingSpectrum(recording, [*sizes, new], spectrum._corners)
 
     return split
 
@@ -212,7 +272,9 @@ def _admix_into_new(
         raise ValueError("too few genomes to admix")
     axes = np.flatnonzero(sizes).tolist()
     axes.insert(len(axes) if new_dimension is None else new_dimension % (len(axes) + 1), len(sizes))
-    return PendingSpectrum(recording, [*sizes, n_lineages])._rearranged(axes, None)
+    return PendingSpectrum(recording, [*sizes, n_lineages], sfs._corners.after_arithmetic())._rearranged(
+        axes, None
+    )
 
 
 def _admix_inplace(
@@ -223,7 +285,7 @@ def _admix_inplace(
     if keep_1 > sizes[source_population_index]:
         raise ValueError("too few genomes to keep")
     sizes[source_population_index] = keep_1
-    return PendingSpectrum(recording, sizes)
+    return PendingSpectrum(recording, sizes, sfs._corners.after_arithmetic())
 
 
 class _MomentsSpectrumClass:
@@ -232,9 +294,15 @@ class _MomentsSpectrumClass:
     def __init__(self, rebind: Rebinder) -> None:
         self._rebind = rebind
 
+    @guarded
     def __call__(self, data: Any, *args: Any, pop_ids: list[str] | None = None, **options: Any) -> Any:
-        if isinstance(data, PendingSpectrum) and not args and options.keys() <= {"mask_corners"}:
-            return PendingSpectrum(data.recording, data.sample_sizes.tolist(), pop_ids or data.pop_ids)
+        is_pending = isinstance(data, PendingSpectrum) and data._solved is None
+        if is_pending and not args and options.keys() <= {"mask_corners"}:
+            spectrum = data.copy()
+            spectrum.pop_ids = pop_ids or spectrum.pop_ids
+            if options.get("mask_corners", True) is True:
+                spectrum.mask_corners()
+            return spectrum
         return _solved_kind()(_solved(data), *args, pop_ids=pop_ids, **options)
 
     def __instancecheck__(self, value: Any) -> bool:
@@ -247,12 +315,12 @@ class _MomentsSpectrumClass:
 def stand_ins(rebind: Rebinder) -> Iterator[tuple[Any, Any]]:
     moments = import_moments()
     yield moments.Spectrum, _MomentsSpectrumClass(rebind)
-    yield moments.LinearSystem_1D.steady_state_1D, _steady_state
-    yield moments.Manips.admix_into_new, _admix_into_new
-    yield moments.Manips.admix_inplace, _admix_inplace
+    yield moments.LinearSystem_1D.steady_state_1D, guarded(_steady_state)
+    yield moments.Manips.admix_into_new, guarded(_admix_into_new)
+    yield moments.Manips.admix_inplace, guarded(_admix_inplace)
     for name, host in vars(moments.Manips).items():
         if match := re.fullmatch(r"split_\dD_to_\dD(?:_(\d))?", name):
-            yield host, _split(host, int(match[1] or 1) - 1)
+            yield host, guarded(_split(host, int(match[1] or 1) - 1))
     # These methods only check their arguments, call the functions above and name the axes.
     for name in ("split", "branch", "admix", "pulse_migrate", "swap_axes"):
-        setattr(PendingSpectrum, name, rebind(getattr(moments.Spectrum, name)))
+        setattr(PendingSpectrum, name, guarded(rebind(getattr(moments.Spectrum, name))))

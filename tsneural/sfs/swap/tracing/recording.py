@@ -1,6 +1,5 @@
 """The history that a model function has described so far, in terms that both hosts share."""
 
-import contextvars
 import functools
 import math
 from collections.abc import Sequence
@@ -12,15 +11,9 @@ from tsneural.demography import Birth, Epoch, Flow, Pulse, Sample, Slice
 from tsneural.demography.slices import keep_ancestral
 from tsneural.sfs.solver import Program
 from tsneural.sfs.swap.tracing.curves import Curve, Span, spans
+from tsneural.sfs.swap.tracing.runs import Untraceable, current_run
 
 _ZERO, _ROOT_SIZE = 0, 1  # places in every recording's numbers
-
-# Tells a function that used the solver from one that got its spectrum some other way.
-num_solves = contextvars.ContextVar("num_solves", default=0)
-
-
-class Untraceable(Exception):
-    """The function does something that the solver cannot. The message completes "it ..."."""
 
 
 def require_neutral(*strengths: Any) -> None:
@@ -46,6 +39,10 @@ class Recording(NamedTuple):
         if not 0 < theta_times_size < math.inf:
             raise Untraceable("starts without variation")
         return cls((), (0.0, theta_times_size / 4), (0,))
+
+    def scaled(self, factor: float) -> Recording:
+        """Multiply the mutation rate of an equilibrium."""
+        return self.equilibrium(4 * self.numbers[_ROOT_SIZE] * factor)
 
     def integrated(
         self, start: float, end: float, values: Sequence[float] | Curve, theta: Any, frozen: Sequence[bool]
@@ -117,16 +114,56 @@ class Recording(NamedTuple):
         """Choose and order the axes."""
         return self._replace(axes=tuple(self.axes[axis] for axis in axes))
 
-    def solve(self, sample_sizes: Sequence[int]) -> np.ndarray:
-        num_solves.set(num_solves.get() + 1)
-        program = _program(self.steps, self.axes, tuple(map(int, sample_sizes)))
-        return program.solve(np.array([self.numbers], dtype=float)).reshape(program.shape)
+    def solve(self, sample_sizes: Sequence[int], totals: tuple[float, float] | None = None) -> np.ndarray:
+        """Return the spectrum. Its corners are guesses, unless its sum and summed frequency are given."""
+        run = current_run()
+        run.num_solves += 1
+        program, most_demes = _program(self.steps, self.axes, tuple(map(int, sample_sizes)))
+        run.most_demes = max(run.most_demes, most_demes)
+        counts = program.solve(np.array([self.numbers], dtype=float)).reshape(program.shape)
+        if totals is None:
+            run.guessed_corners = True
+            if run.spoils_corners:
+                counts.flat[0], counts.flat[-1] = counts.sum(), 2 * counts.sum()
+            return counts
+        counts.flat[0] = counts.flat[-1] = 0
+        frequencies = np.linspace(0, 1, len(counts))
+        counts.flat[-1] = max(totals[1] - frequencies @ counts.reshape(len(counts), -1).sum(axis=1), 0)
+        counts.flat[0] = max(totals[0] - counts.sum(), 0)
+        return counts
+
+    def summed_frequency(self) -> float:
+        """Return the derived frequency on the first axis, summed over the root's sites and all since.
+
+        Drift leaves it alone: dx_a/dt = mutation + sum_b m_ab (x_b - x_a).
+        """
+        from scipy.linalg import expm
+
+        numbers = self.numbers
+        sums = {0: 4 * numbers[_ROOT_SIZE]}
+        for step in self.steps:
+            if isinstance(step, Slice):
+                rates = np.zeros((len(step.demes) + 1,) * 2)
+                rates[:-1, -1] = 1
+                for dest, source, rate in step.flows:
+                    row = step.demes.index(dest)
+                    rates[row, [row, step.demes.index(source)]] += -numbers[rate], numbers[rate]
+                after = expm(rates * numbers[step.start or 0]) @ [*map(sums.get, step.demes), 1]
+                sums.update(zip(step.demes, after.tolist(), strict=False))
+            else:
+                kept = sums.get(step.dest, 0.0)
+                shares = zip(step.sources, step.proportions, strict=True)
+                sums[step.dest] = kept + sum(
+                    numbers[share] * (sums[source] - kept) for source, share in shares
+                )
+        return sums[self.axes[0]]
 
 
 @functools.lru_cache(maxsize=256)
 def _program(
     steps: tuple[Slice | Birth | Pulse, ...], axes: tuple[int, ...], sample_sizes: tuple[int, ...]
-) -> Program:
+) -> tuple[Program, int]:
+    """Return the program, and the most demes that live at once."""
     if len(sample_sizes) != len(axes) or min(sample_sizes) < 1 or sum(sample_sizes) < 2:
         raise ValueError("each deme needs a sample")
     slices = [Slice(None, _ZERO, (0,), (Epoch(None, _ZERO, _ROOT_SIZE, _ROOT_SIZE),), (), ())]
@@ -135,4 +172,6 @@ def _program(
             slices.append(step)
         else:
             slices[-1] = slices[-1]._replace(events=(*slices[-1].events, step))
-    return Program(keep_ancestral(slices), sample_sizes)
+    return Program(keep_ancestral(slices), sample_sizes), max(
+        len(axes), *(len(piece.demes) for piece in slices)
+    )
