@@ -307,7 +307,7 @@ def test_from_demes_takes_ancient_samples(time, in_dadi):
     assert error(ours, expected_sfs(graph, {"A": 4, "B": 4}, sample_times={"B": time})) < 1e-3
 
 
-@pytest.mark.parametrize(("model", "count"), [(chain_in_moments, 4), (chain_in_dadi, 5)])
+@pytest.mark.parametrize(("model", "count"), [(chain_in_moments, 5), (chain_in_dadi, 5)])
 def test_many_demes_are_checked_on_small_samples_and_grids(model, count, monkeypatch):
     runs, original = [], FunctionTeacher.original
 
@@ -316,14 +316,14 @@ def test_many_demes_are_checked_on_small_samples_and_grids(model, count, monkeyp
         return original(self, params, ns, extras)
 
     monkeypatch.setattr(FunctionTeacher, "original", watched)
-    assert swap_in(model, ns=(12,) * count, lower=[0.1] * 3, upper=[3] * 3).engine == "solver"
-    assert 1 <= len(runs) <= 2 and max(runs) <= 10
+    assert swap_in(model, ns=(11,) * count, lower=[0.1] * 3, upper=[3] * 3).engine == "solver"
+    assert len(runs) == 1 and max(runs) <= 10
 
 
 def test_a_mismatch_is_still_found_among_many_demes():
     def two_faced(params, ns, pts):
         is_host = isinstance(PhiManip.phi_1D(Numerics.default_grid(pts)), np.ndarray)
-        return chain_in_dadi(params * [1 if is_host else 3, 1, 1], ns, pts)
+        return chain_in_dadi(params * [1 if is_host else 0.2, 1, 1], ns, pts)
 
     with pytest.raises(InputError, match="differs from its trace"):
-        swap_in(two_faced, ns=(12,) * 4, lower=[0.1, 0.1, 0.1], upper=[0.3, 1, None])
+        swap_in(two_faced, ns=(12,) * 4, lower=[0.9, 0.2, 0.1], upper=[1, 0.3, None])

@@ -115,6 +115,12 @@ class FunctionTeacher:
         # The hosts' wrappers, and functions typed into a notebook, need more than pickle can do.
         return _unpickle, (self._pickled(),)
 
+    def running(self, function: Callable[..., Any]) -> FunctionTeacher:
+        """Return a teacher with the same trace, whose host runs ``function``."""
+        twin = object.__new__(FunctionTeacher)
+        vars(twin).update(vars(self), function=function)
+        return twin
+
     def _pickled(self) -> bytes:
         further = self.convention.func_args, self.convention.func_kwargs
         return cloudpickle.dumps((self.function, *further, self.pts, self.is_solver))

@@ -10,7 +10,7 @@ from tsneural.errors import InputError
 from tsneural.sfs.spectra import rms_error
 from tsneural.sfs.swap.arguments import Extras
 from tsneural.sfs.swap.teachers import FunctionTeacher
-from tsneural.sfs.swap.tracing import Untraceable
+from tsneural.sfs.swap.tracing import Untraceable, with_long_steps
 
 NUM_CHECKS = 3
 NUM_TRACES = 24
@@ -97,16 +97,23 @@ def _works(teacher: FunctionTeacher, params: np.ndarray, ns: tuple[int, ...]) ->
         return False
 
 
-def _attempts(teacher: FunctionTeacher, ns: tuple[int, ...]) -> list[tuple[tuple[int, ...], Grid]]:
-    """Return the sample sizes and grids to compare on, the quickest first."""
+def _attempts(
+    teacher: FunctionTeacher, ns: tuple[int, ...]
+) -> list[tuple[FunctionTeacher, tuple[int, ...], Grid]]:
+    """Return the functions, sample sizes and grids to compare on, the quickest first."""
     in_dadi = "dadi" in teacher.tracer.hosts and teacher.convention.takes_grid
     if teacher.tracer.most_demes < MANY_DEMES:
         large = tuple(max(n, CAREFUL_SAMPLE if len(ns) > 2 else 2 * CAREFUL_SAMPLE) for n in ns)
         quick = (_capped(ns, QUICK_GRID_SAMPLE), QUICK_GRID) if in_dadi else (_capped(ns, QUICK_SAMPLE), None)
-        return list(dict.fromkeys([quick, (ns, None), (large, None)]))
+        return [(teacher, sizes, grid) for sizes, grid in dict.fromkeys([quick, (ns, None), (large, None)])]
     if in_dadi:
-        return [*(((2,) * len(ns), grid) for grid in GRIDS_OF_MANY), (ns, GRIDS_OF_MANY[-1])]
-    return [*(((n,) * len(ns), None) for n in SAMPLES_OF_MANY), (ns, None)]
+        return [
+            *((teacher, (2,) * len(ns), grid) for grid in GRIDS_OF_MANY),
+            (teacher, ns, GRIDS_OF_MANY[-1]),
+        ]
+    hasty = teacher.running(with_long_steps(teacher.function))
+    small, larger = ((n,) * len(ns) for n in SAMPLES_OF_MANY)
+    return [(hasty, small, None), (teacher, larger, None), (teacher, ns, None)]
 
 
 def _mismatch(teacher: FunctionTeacher, points: list[np.ndarray], ns: tuple[int, ...]) -> str | None:
@@ -114,12 +121,12 @@ def _mismatch(teacher: FunctionTeacher, points: list[np.ndarray], ns: tuple[int,
     attempts, has_many = _attempts(teacher, ns), teacher.tracer.most_demes >= MANY_DEMES
     typical = TYPICAL_GAP_OF_MANY if has_many else TYPICAL_GAP
     gaps = np.full(len(points), np.inf)
-    for number, (sizes, grid) in enumerate(attempts, 1):
+    for number, (judge, sizes, grid) in enumerate(attempts, 1):
         if has_many and number == len(attempts) and np.isfinite(gaps).all():
             break  # the last is slow, and only for a function that needs its own sample sizes
         for i in np.argsort(gaps):
             if gaps[i] > typical:
-                gaps[i] = min(gaps[i], _gap(teacher, points[i], sizes, grid))
+                gaps[i] = min(gaps[i], _gap(judge, points[i], sizes, grid))
             if np.median(gaps) <= typical and gaps.max() <= WORST_GAP:
                 return None
     return f"differs from its trace by {gaps.max():.0%} at {np.round(points[gaps.argmax()], 3).tolist()}"

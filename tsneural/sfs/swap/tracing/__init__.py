@@ -4,7 +4,8 @@ The function runs as written, on every call, but sees stand-ins for the host tha
 instead of integrating it. Branches on parameters therefore need no care, and the hosts are never patched.
 """
 
+from tsneural.sfs.swap.tracing.long_steps import with_long_steps
 from tsneural.sfs.swap.tracing.runs import Untraceable
 from tsneural.sfs.swap.tracing.tracer import Tracer
 
-__all__ = ["Tracer", "Untraceable"]
+__all__ = ["Tracer", "Untraceable", "with_long_steps"]

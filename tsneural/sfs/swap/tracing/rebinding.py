@@ -91,6 +91,10 @@ class Rebinder:
             return copy
         return value
 
+    def model(self, function: Any) -> Callable[..., Any]:
+        """Rebind a function, or an object that is called like one."""
+        return self(function.__call__ if inspect.isfunction(type(function).__call__) else function)
+
     def is_users(self, module: str | None) -> bool:
         return _package(module) not in self._stand_ins
 

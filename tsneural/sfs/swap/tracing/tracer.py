@@ -1,6 +1,5 @@
 """A model function, rebound to the stand-ins of its host."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -25,10 +24,7 @@ class Tracer:
 
     def _rebind(self) -> None:
         rebind = Rebinder({"moments": moments_host.stand_ins, "dadi": dadi_host.stand_ins}, self.hosts)
-        function: Any = self._original
-        self._function = rebind(
-            function.__call__ if inspect.isfunction(type(function).__call__) else function
-        )
+        self._function = rebind.model(self._original)
         self._snapshot = rebind.snapshot
         self._snapshot.add(self._arguments)
 
