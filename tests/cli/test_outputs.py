@@ -32,7 +32,15 @@ COMMANDS = {
         *("arg", "calls.vcf", "out/a.trees", *RATES, *QUICK),
         *(f"--size-history=out/ne.{suffix}" for suffix in ("csv", "yml", "png", "pdf", "svg")),
     ],
-    "svgd": ["svgd", *INPUTS[:2], "true.trees", "out", "--fixed", "N_B_start=1500,N_B_end=15000,T_split=3000,m=0", *QUICK],
+    "svgd": [
+        "svgd",
+        *INPUTS[:2],
+        "true.trees",
+        "out",
+        "--fixed",
+        "N_B_start=1500,N_B_end=15000,T_split=3000,m=0",
+        *QUICK,
+    ],
 }
 
 
