@@ -5,24 +5,30 @@ The vector is affine in the free parameters, so no graph is rebuilt when they ch
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import demes
 import numpy as np
 
+from tsneural.demography.coefficients import COEFFICIENTS, Coefficients
 from tsneural.demography.documents import Document, Place
 from tsneural.errors import InputError
 
 
 class Epoch(NamedTuple):
-    """Indices of an epoch's numbers. ``start_time`` is None for a root's first epoch."""
+    """Indices of an epoch's numbers. ``start_time`` is None for a root's first epoch.
+
+    ``selection`` is s per generation and ``dominance`` is h; an epoch has both or neither.
+    """
 
     start_time: int | None
     end_time: int
     start_size: int
     end_size: int
     linear: bool = False
+    selection: int | None = None
+    dominance: int | None = None
 
     @property
     def constant(self) -> bool:
@@ -34,6 +40,7 @@ class Deme(NamedTuple):
     ancestors: tuple[int, ...]
     proportions: tuple[int, ...]
     epochs: tuple[Epoch, ...]
+    selfing_rates: tuple[float, ...]
 
     @property
     def start_time(self) -> int | None:
@@ -71,15 +78,20 @@ class Ordering(NamedTuple):
 
 
 class Numbers:
-    """The vector under construction. Equal expressions share an index."""
+    """The vector under construction. Equal expressions share an index, unless their owners differ."""
 
     def __init__(self) -> None:
-        self._index: dict[tuple[float, tuple[tuple[int, float], ...]], int] = {}
+        self._index: dict[tuple[float, tuple[tuple[int, float], ...], Hashable], int] = {}
 
-    def add(self, constant: float, terms: Mapping[int, float] | None = None) -> int:
+    def add(self, constant: float, terms: Mapping[int, float] | None = None, owner: Hashable = None) -> int:
         """Return the index of ``constant`` plus each parameter in ``terms`` times its factor."""
-        key = (float(constant), tuple(sorted(terms.items())) if terms else ())
+        key = (float(constant), tuple(sorted(terms.items())) if terms else (), owner)
         return self._index.setdefault(key, len(self._index))
+
+    def scaled(self, index: int, factor: float) -> int:
+        """Return the index of a multiple of another number."""
+        constant, terms, _ = list(self._index)[index]
+        return self.add(factor * constant, {parameter: factor * weight for parameter, weight in terms})
 
     def copy(self) -> Numbers:
         numbers = Numbers()
@@ -89,14 +101,14 @@ class Numbers:
     def affine(self, num_parameters: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the offset and matrix for which ``offset + matrix @ values`` is the vector."""
         matrix = np.zeros((len(self._index), num_parameters))
-        for row, (_, terms) in enumerate(self._index):
+        for row, (_, terms, _) in enumerate(self._index):
             for parameter, factor in terms:
                 matrix[row, parameter] = factor
-        return np.array([constant for constant, _ in self._index]), matrix
+        return np.array([constant for constant, _, _ in self._index]), matrix
 
 
 class History:
-    """The demes, migrations and pulses of a graph, in generations.
+    """The demes, migrations, pulses and coefficients of a graph, in generations.
 
     ``document`` is the graph as written, which tells the fields that follow others from those that
     stay put; without it all stay put. ``free`` gives the parameter that sets each free place, and
@@ -116,6 +128,12 @@ class History:
             self.demes.append(self._deme(i, deme))
         self.migrations = list(self._migrations(graph))
         self.pulses = list(self._pulses(graph))
+        self.coefficients = Coefficients.from_metadata(graph.metadata, list(self._ids))
+        for place, parameter in self._free.items():
+            if place[0] == COEFFICIENTS:
+                self.coefficients, self.starts[place] = self.coefficients.freed(
+                    str(place[2]), str(place[1]), parameter
+                )
 
     def _number(self, place: Place, value: float, unit: float = 1.0) -> int:
         if place not in self._free:
@@ -145,9 +163,9 @@ class History:
             defaults |= scope.get("defaults", {}).get("epoch", {})
         epochs: list[Epoch] = []
         for j, (epoch, written) in enumerate(itertools.zip_longest(deme.epochs, entry.get("epochs", []))):
-            if epoch.selfing_rate or epoch.cloning_rate:
+            if epoch.cloning_rate:
                 raise InputError(
-                    f"deme {deme.name} has a selfing_rate or cloning_rate, which tsneural does not model; "
+                    f"deme {deme.name} has a cloning_rate, which tsneural does not model; "
                     "remove it, sample one genome from each individual, and read sizes as effective sizes"
                 )
             place = ("demes", i, "epochs", j)
@@ -163,7 +181,8 @@ class History:
                     "free; leave its end_size out of the model, or tie both ends to one parameter"
                 )
             start_time = end_time
-        return Deme(deme.name, ancestors, self._proportions(i, deme), tuple(epochs))
+        selfing_rates = tuple(float(epoch.selfing_rate) for epoch in deme.epochs)
+        return Deme(deme.name, ancestors, self._proportions(i, deme), tuple(epochs), selfing_rates)
 
     def _sizes(
         self, place: Place, epoch: demes.Epoch, entry: Document, previous: Epoch | None

@@ -8,6 +8,7 @@ import demes
 import numpy as np
 
 from tsneural.demography import documents
+from tsneural.demography.coefficients import COEFFICIENTS, METADATA_KEY
 from tsneural.demography.documents import Document, GraphLike, Place
 from tsneural.demography.history import History
 from tsneural.demography.options import Options, Parameter, describe, parse_options
@@ -190,10 +191,15 @@ class Model:
 
     def _numbers(self, values: Values | None) -> dict[Place, Any]:
         vector = self.check(values)
-        numbers: dict[Place, Any] = {}
+        coefficients = self.history.coefficients.written(vector.tolist())
+        numbers: dict[Place, Any] = {
+            ("metadata", METADATA_KEY, field): entry for field, entry in coefficients.items()
+        }
         offset, matrix = self.history.numbers.affine(len(vector))
         for parameter, value in zip(self._parameters, vector.tolist(), strict=True):
             for place in parameter.places:
+                if place[0] == COEFFICIENTS:
+                    continue
                 if place[2] != "proportions":
                     numbers[place] = value
                     continue
@@ -207,6 +213,8 @@ class Model:
         document = documents.plain_copy(self._document)
         for deme in {place[1] for place in numbers if place[2] == "epochs"}:
             document["demes"][deme].setdefault("epochs", [{}])
+        if self.history.coefficients.free:
+            document.setdefault("metadata", {}).setdefault(METADATA_KEY, {})
         return documents.with_numbers(document, numbers)
 
     def _start(self, parameter: Parameter, deme_names: Sequence[str]) -> float:
@@ -235,6 +243,8 @@ class Model:
         for name, parameter, unit in zip(self.names, self._parameters, np.eye(len(self.names)), strict=True):
             is_size = any(str(place[-1]).endswith("size") for place in parameter.places)
             yield 0, unit, is_size, f"{name} must {'be positive' if is_size else 'not be negative'}"
+            if any(place[-1] == "inbreeding" for place in parameter.places):
+                yield 1, -unit, False, f"{name}, an inbreeding coefficient, must not exceed 1"
         for deme in self.history.demes:
             for i in deme.proportions:
                 yield offset[i], matrix[i], True, f"each ancestor of {deme.name} needs a positive proportion"

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tsneural.demography.coefficients import COEFFICIENTS, DEFAULT, SIGNED_FIELDS
 from tsneural.demography.documents import Document, Place
 from tsneural.errors import InputError, positive_number
 
@@ -57,6 +58,8 @@ def parse_options(options: Any, deme_names: Sequence[str]) -> Options:
 def describe(place: Place, deme_names: Sequence[str]) -> str:
     """Spell a place as the options do, such as ``demes.YRI.epochs.0.end_time``."""
     section, index, *rest = place
+    if section == COEFFICIENTS:
+        return f"demes.{index}.{rest[0]}"
     return ".".join(map(str, [section, deme_names[int(index)] if section == "demes" else index, *rest]))
 
 
@@ -130,7 +133,9 @@ def _places(value: Any, where: str, deme_names: Sequence[str]) -> Iterator[Place
     _check_keys(value, f"the values of {where}", [], ["demes", "migrations", "pulses"])
     for section, entries in value.items():
         for key, field in _items(entries, f"'{section}' of {where}"):
-            if section == "demes":
+            if section == "demes" and field in SIGNED_FIELDS:
+                yield COEFFICIENTS, _choose(key, [*deme_names, DEFAULT], f"deme in {where}"), field
+            elif section == "demes":
                 deme = deme_names.index(_choose(key, deme_names, f"deme in {where}"))
                 yield from (("demes", deme, *rest) for rest in _deme_fields(field, where))
             elif section == "migrations":
@@ -145,7 +150,7 @@ def _places(value: Any, where: str, deme_names: Sequence[str]) -> Iterator[Place
 
 def _deme_fields(field: Any, where: str) -> Iterator[Place]:
     if not isinstance(field, Mapping):
-        yield (_choose(field, ["start_time"], f"deme field in {where}"),)
+        yield (_choose(field, ["start_time", *SIGNED_FIELDS], f"deme field in {where}"),)
         return
     _check_keys(field, f"the deme of {where}", [], ["epochs", "proportions"])
     if "proportions" in field:

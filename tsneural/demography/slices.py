@@ -37,10 +37,11 @@ class Pulse(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The genomes of one axis of the spectrum are drawn from ``deme``."""
+    """The genomes of one axis of the spectrum are drawn from ``deme``: as diploids, given ``inbreeding``."""
 
     axis: int
     deme: int
+    inbreeding: int | None = None
 
 
 Event = Birth | Pulse | Sample

@@ -9,9 +9,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tsneural.demography.coefficients import Coefficient
 from tsneural.demography.documents import GraphLike, load_graph
-from tsneural.demography.history import Epoch, History
+from tsneural.demography.history import History
 from tsneural.demography.model import Model, Values
+from tsneural.demography.rescaling import RescaledEpochs
 from tsneural.demography.slices import (
     Birth,
     Event,
@@ -31,14 +33,21 @@ _ANCIENT_NAME = re.compile(r"(.+)_sampled_(\d+)(?:_(\d+))?")  # moments' spellin
 class Timeline:
     """A graph or ``Model`` with samples: its vector of numbers, and its slices at any parameter values.
 
-    The numbers are every time, size, rate and proportion, in generations: ``offset + matrix @ values``.
-    Slices hold only demes that can be ancestral to the samples, numbered as in ``deme_names``.
+    The numbers are every time, size, rate and proportion, in generations. For a plain model they are
+    ``offset + matrix @ values``. Slices hold only demes that can be ancestral to the samples, numbered as in
+    ``deme_names``.
 
     Args:
         model: a ``Model``, a ``demes.Graph`` or the path of a demes file.
         samples: genomes on each axis, named after its deme or, as moments names ancient samples, like
             ``A_sampled_100_0``.
         sample_times: ages in the graph's time units, by axis name. A deme is otherwise sampled at its end.
+        coefficients: ``gamma`` or ``s``, ``h`` and ``inbreeding`` by name, in place of the graph's own. Only
+            an engine that models them gives this; without it selection, selfing and inbreeding are refused.
+
+    Attributes:
+        is_plain: whether the model is free of selection, selfing and inbreeding.
+        is_inbred: whether any sample is of inbred diploids.
 
     Example:
         >>> timeline = Timeline("model.yaml", {"A": 20, "B": 20})
@@ -49,6 +58,8 @@ class Timeline:
         model: Model | GraphLike,
         samples: Mapping[str, int],
         sample_times: Mapping[str, float] | None = None,
+        *,
+        coefficients: Mapping[str, Coefficient] | None = None,
     ) -> None:
         self.model = model if isinstance(model, Model) else None
         self._history = model.history if isinstance(model, Model) else History(load_graph(model))
@@ -74,12 +85,23 @@ class Timeline:
                 digits = np.format_float_positional(float(time), trim="0").replace(".", "_")
                 name = f"{self.deme_names[deme]}_sampled_{digits}"
             self.sample_names.append(name)
+        given = self._history.coefficients.replaced(coefficients or {}, self.deme_names)
+        self._rescaled = RescaledEpochs(self._history, given, numbers)
+        self._gammas = self._rescaled.indices("gamma")
         self.offset, self.matrix = numbers.affine(len(self.model.names) if self.model else 0)
         self._is_fixed = np.count_nonzero(self.matrix, axis=1) == 0
         self._times = np.array(sorted(self._time_indices()))
         self._order_is_fixed = bool(self._is_fixed[self._times].all())
         self._cuts: dict[bytes, tuple[Slice, ...]] = {}
-        self.slices(self.numbers())  # refuses at once a model that cannot work
+        inbreeding = [i for deme, _ in self._samples for i in self._rescaled.inbreeding[deme]]
+        self.is_inbred = not all(i is None or self._is_zero(i) for i in inbreeding)
+        self.is_plain = (
+            not self.is_inbred
+            and all(map(self._is_zero, self._rescaled.indices("gamma", "s")))
+            and not any(any(deme.selfing_rates) for deme in self._history.demes)
+        )
+        # Refuse at once a model that cannot work.
+        (self.slices if coefficients is None else self.solver_slices)(self.numbers())
 
     def numbers(self, values: Values | None = None) -> np.ndarray:
         """Return the numbers at these parameter values, refusing values that give no valid graph.
@@ -93,9 +115,36 @@ class Timeline:
         Example:
             >>> numbers = timeline.numbers()
         """
-        if self.model is None:
-            return self.offset
-        return self.offset + self.matrix @ self.model.check(values)
+        numbers = self.offset if self.model is None else self.offset + self.matrix @ self.model.check(values)
+        if self._gammas:
+            numbers = numbers.copy()
+            numbers[self._gammas] /= 2 * self.root_size(numbers)
+        return numbers
+
+    def tangents(
+        self, numbers: np.ndarray, directions: np.ndarray, coefficients: Sequence[str] = ()
+    ) -> np.ndarray:
+        """Return derivatives of the numbers.
+
+        Args:
+            numbers: the result of ``numbers``.
+            directions: a row for each derivative, with a column for each parameter, in its units.
+            coefficients: further derivatives, named like "h" for all demes at once or "gamma.A" for one.
+
+        Returns:
+            A row for each direction, then one for each coefficient.
+
+        Example:
+            >>> rows = timeline.tangents(timeline.numbers(), np.diag(timeline.model.values))
+        """
+        rows = directions @ self.matrix.T
+        if coefficients:
+            rows = np.vstack([rows, *(self._rescaled.tangent(name, len(numbers)) for name in coefficients)])
+        if self._gammas:
+            root = self._root_index(numbers)
+            by_size = np.outer(rows[:, root], numbers[self._gammas])
+            rows[:, self._gammas] = (rows[:, self._gammas] / 2 - by_size) / numbers[root]
+        return rows
 
     def order(self, numbers: np.ndarray) -> bytes:
         """Return the order of the events.
@@ -129,7 +178,7 @@ class Timeline:
         return len(np.unique(numbers[self._times])) < len(self._times)
 
     def slices(self, numbers: np.ndarray) -> tuple[Slice, ...]:
-        """Return the spans of time in which nothing changes but sizes.
+        """Return the spans of time in which nothing changes but sizes, for a plain model.
 
         Args:
             numbers: the result of ``numbers``.
@@ -139,6 +188,26 @@ class Timeline:
 
         Example:
             >>> roots, *later = timeline.slices(timeline.numbers())
+        """
+        if not self.is_plain:
+            raise InputError(
+                "this model has selection, selfing or inbreeding, which only the spectrum's solver models; "
+                "use expected_sfs or fit with the solver alone, or take them out of the model (for selfing, "
+                "sample one genome from each individual, and read sizes as effective sizes)"
+            )
+        return self.solver_slices(numbers)
+
+    def solver_slices(self, numbers: np.ndarray) -> tuple[Slice, ...]:
+        """Return the slices of any model, for an engine that heeds selection and inbreeding.
+
+        Args:
+            numbers: the result of ``numbers``.
+
+        Returns:
+            Slices as from ``slices``, whose sizes and coefficients are rescaled for selfing.
+
+        Example:
+            >>> roots, *later = timeline.solver_slices(timeline.numbers())
         """
         key = self.order(numbers)
         cut = self._cuts.get(key)
@@ -160,7 +229,10 @@ class Timeline:
         Example:
             >>> size = timeline.root_size(timeline.numbers())
         """
-        return float(numbers[self.slices(numbers)[0].epochs[0].start_size])
+        return float(numbers[self._root_index(numbers)])
+
+    def _root_index(self, numbers: np.ndarray) -> int:
+        return self._history.demes[self.solver_slices(numbers)[0].demes[0]].epochs[0].start_size
 
     def _locate(self, name: str, time: float | None) -> tuple[int, float | None]:
         ancient = None if name in self.deme_names else _ANCIENT_NAME.fullmatch(str(name))
@@ -197,7 +269,7 @@ class Timeline:
                 if numbers[deme.end_time] <= time
                 and (deme.start_time is None or numbers[deme.start_time] > time)
             )
-            epochs = tuple(self._epoch(deme, numbers, time) for deme in demes)
+            epochs = tuple(self._rescaled.epochs[deme][self._epoch(deme, numbers, time)] for deme in demes)
             events = tuple(events_at.get(time, ()))
             whole.append(Slice(start, index_of[time], demes, epochs, self._flows(numbers, time), events))
             start = index_of[time]
@@ -227,7 +299,8 @@ class Timeline:
                     f"{self.sample_names[axis]} is sampled at time {numbers[time] * unit:g}, but {deme.name} "
                     f"lives from {start * unit:g} to {numbers[deme.end_time] * unit:g}"
                 )
-            events[numbers[time]].append(Sample(axis, i))
+            inbreeding = self._rescaled.inbreeding[i][self._epoch(i, numbers, numbers[time])]
+            events[numbers[time]].append(Sample(axis, i, inbreeding))
         return events
 
     def _flows(self, numbers: Sequence[float], time: float) -> tuple[Flow, ...]:
@@ -247,9 +320,9 @@ class Timeline:
                 flows[dest, source] = Flow(dest, source, rate)
         return tuple(flows.values())
 
-    def _epoch(self, deme: int, numbers: Sequence[float], time: float) -> Epoch:
+    def _epoch(self, deme: int, numbers: Sequence[float], time: float) -> int:
         epochs = self._history.demes[deme].epochs
-        return epochs[bisect.bisect_left(epochs, -time, key=lambda epoch: -numbers[epoch.end_time])]
+        return bisect.bisect_left(epochs, -time, key=lambda epoch: -numbers[epoch.end_time])
 
     def _require_common_ancestor(self, roots: Slice) -> None:
         if not set.intersection(*(ancestral_demes([deme], roots.flows) for deme in roots.demes)):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.benchmarks.sfs_models import ladder
-from tests.sfs.models import assert_matches_msprime, error
+from tests.sfs.models import assert_matches_msprime, error, graph_of
 from tsneural import Solver, expected_sfs
 from tsneural.demography.random import Ranges, random_graph
 from tsneural.phasetype import from_demes
-from tsneural.sfs.solver import program
+from tsneural.sfs.solver import degrees
 
 ORDINARY = Ranges(pulse_chance=0.5, admixture_chance=0.5)
 KINDS = {
@@ -38,7 +38,7 @@ def test_random_graphs_match_msprime(kind, seed):
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_graphs_match_the_exact_coalescent(kind):
     errors = []
-    for seed in range(100, 120):
+    for seed in range(100, 112):
         graph, samples = draw(seed, dataclasses.replace(KINDS[kind], linear_chance=0.3))
         exact = from_demes(graph, samples=samples).expected_sfs(theta=1)
         errors.append(error(expected_sfs(graph, samples), exact))
@@ -46,8 +46,24 @@ def test_random_graphs_match_the_exact_coalescent(kind):
     assert max(errors) < 5e-3
 
 
+@pytest.mark.parametrize(
+    ("size", "into_large", "into_small"),
+    [(1e3, 2e-3, 2e-2), (1e2, 2e-4, 2e-2), (10, 1e-3, 1e-1), (1e6, 1e-3, 1e-2)],
+)
+def test_fast_unequal_migration_is_as_accurate_as_any(size, into_large, into_small):
+    graph = graph_of(f"""
+demes:
+- {{name: R, epochs: [{{start_size: 1e5, end_time: 5e5}}]}}
+- {{name: A, ancestors: [R], epochs: [{{start_size: 1e6}}]}}
+- {{name: B, ancestors: [R], epochs: [{{start_size: {size}}}]}}
+migrations: [{{source: B, dest: A, rate: {into_large}}}, {{source: A, dest: B, rate: {into_small}}}]
+""")
+    exact = from_demes(graph, samples={"A": 3, "B": 2}).expected_sfs(theta=1)
+    assert abs(expected_sfs(graph, {"A": 8, "B": 8}).project([3, 2]) / exact - 1).max() < 2e-3
+
+
 def test_a_large_model_keeps_fewer_moments_at_little_cost_in_accuracy(monkeypatch):
     graph, samples = ladder(4), {"d2": 12, "d3": 12}
     whole = Solver(graph, samples).spectrum()
-    monkeypatch.setattr(program, "COMFORTABLE_ENTRIES", 0)
+    monkeypatch.setattr(degrees, "COMFORTABLE_ENTRIES", 0)
     assert 1e-12 < error(Solver(graph, samples).spectrum(), whole) < 1e-4

@@ -4,34 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.sfs.models import assert_matches_msprime, error, example_model, graph_of, options
+from tests.sfs.models import (
+    CONSTANT,
+    EVENTS,
+    ROOTS,
+    assert_jacobian_matches_differences,
+    assert_matches_msprime,
+    error,
+    example_model,
+    graph_of,
+    options,
+)
 from tsneural import InputError, Model, Solver, expected_sfs
 from tsneural.demography.random import Ranges, random_graph
 from tsneural.sfs.solver import program
 
-CONSTANT = graph_of("demes: [{name: A, epochs: [{start_size: 500}]}]")
-EVENTS = """
-time_units: years
-generation_time: 20
-demes:
-- {name: X, epochs: [{start_size: 1000, end_time: 60000}]}
-- {name: A, ancestors: [X], epochs: [{start_size: 500, end_size: 3000, end_time: 9000}, {start_size: 800}]}
-- {name: B, ancestors: [X], epochs: [{start_size: 1500, end_time: 4000}]}
-- {name: G, ancestors: [X], epochs: [{start_size: 2000, end_time: 1000}]}
-- {name: C, ancestors: [A, B, G], proportions: [0.2, 0.5, 0.3], start_time: 15000,
-   epochs: [{start_size: 900, end_size: 400}]}
-migrations:
-- {source: G, dest: A, rate: 5e-4, start_time: 40000, end_time: 5000}
-- {demes: [A, C], rate: 3e-4}
-pulses:
-- {sources: [B, G], dest: A, time: 7000, proportions: [0.2, 0.15]}
-- {sources: [A], dest: C, time: 7000, proportions: [0.4]}
-"""
-ROOTS = """
-defaults: {epoch: {start_size: 500}}
-demes: [{name: A}, {name: B, epochs: [{start_size: 900, end_time: 300}, {start_size: 200}]}, {name: C}]
-migrations: [{demes: [A, B], rate: 1e-3}, {source: B, dest: C, rate: 4e-4}, {source: C, dest: A, rate: 2e-3}]
-"""
 SUCCESSION = """
 defaults: {epoch: {start_size: 400}}
 demes:
@@ -171,11 +158,7 @@ def test_fast_exchange_behaves_as_one_deme_of_the_joint_size():
 def test_jacobians_match_central_differences(tmp_path, monkeypatch, text, places, samples):
     (tmp_path / "model.yaml").write_text(text if "time_units" in text else "time_units: generations" + text)
     model = Model(tmp_path / "model.yaml", places)
-    solver, none = Solver(model, samples), np.empty((0, len(model.values)))
-    spectrum, jacobian = solver.jacobian()
-    for step, row in zip(np.diag(1e-5 * model.values), jacobian, strict=True):
-        up, down = (solver.solve(model.values + sign * step, none, model.values)[0] for sign in (1, -1))
-        assert row.ravel() * step.sum() == pytest.approx((up - down) / 2, abs=1e-11 * spectrum.max())
+    jacobian = assert_jacobian_matches_differences(model, samples)
     monkeypatch.setattr(program, "WORKING_BYTES", 0)  # one tangent at a time
     assert Solver(model, samples).jacobian()[1] == pytest.approx(jacobian, rel=1e-9, abs=1e-9)
 
@@ -200,7 +183,6 @@ def islands(count, migration="rate: 1e-3"):
         (islands(12), {"d0": 10, "d1": 10}, "too large for memory"),
         (islands(3), {"d0": 500, "d1": 500, "d2": 500}, "too large"),
         (CONSTANT, {"A": 10**9}, "too large"),
-        (graph_of("demes: [{name: A, epochs: [{start_size: 5, selfing_rate: 0.1}]}]"), {"A": 2}, "selfing"),
         (graph_of("demes: [{name: A, epochs: [{start_size: 5, cloning_rate: 0.1}]}]"), {"A": 2}, "cloning"),
         (example_model().graph({"T_split": 1e9, "m": 0.5}), {"A": 2}, "this extreme"),
         (CONSTANT, {"B": 2}, "no deme called B"),

@@ -1,4 +1,4 @@
-"""The expected spectrum and its Jacobian, from the neutral moment equations in the eigenbasis of drift."""
+"""The expected spectrum and its Jacobian, from the moment equations in the eigenbasis of drift."""
 
 from tsneural.sfs.solver.interpreter import FLOOR
 from tsneural.sfs.solver.program import Program

@@ -7,11 +7,14 @@ Its Legendre moments along one axis are l_{-1} = l_0 = c_0 and l_j = l_{j-2} - 2
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from tsneural.jit import jit
+
+MAX_CACHED_ENTRIES = 300_000  # of one matrix
 
 
 @jit(inline="always")
@@ -50,31 +53,38 @@ def evaluate(points: np.ndarray, count: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def gauss_nodes(degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return degree + 1 frequencies and their weights, which sum to 1."""
-    nodes, weights = legendre.leggauss(degree + 1)
-    return (1 - nodes) / 2, weights / 2
+    """Return degree + 1 frequencies and their weights, which sum to 1.
+
+    This is Newton's method on the Legendre polynomial, as NumPy's rule takes cubic time.
+    """
+    n = degree + 1
+    y = -np.cos(np.pi * (np.arange(n) + 0.75) / (n + 0.5))
+    for _ in range(5):
+        below, value = evaluate((1 - y) / 2, n + 2)[1, -2:]
+        derivative = n * (below - y * value) / (1 - y * y)
+        y = y - value / derivative
+    return (1 - y) / 2, 1 / ((1 - y * y) * derivative**2)
 
 
-def resize(old: int, new: int) -> np.ndarray:
-    """The matrix that cuts moments to a lower degree, or extends them by the closure."""
-    matrix = np.eye(new + 1, old + 1)
-    for k in range(max(old, 1), new):
-        matrix[k + 1] = closure.py_func(k) * matrix[k - 1]
-    return matrix
+def _cached_if_small(function: Callable[[int, int], np.ndarray]) -> Callable[[int, int], np.ndarray]:
+    cached = functools.lru_cache(maxsize=64)(function)
+    return lambda old, new: (cached if old * new <= MAX_CACHED_ENTRIES else function)(old, new)
 
 
-@functools.lru_cache(maxsize=64)
+@_cached_if_small
 def to_point_masses(old: int, new: int) -> np.ndarray:
-    """The matrix from moments to masses at ``gauss_nodes(new)`` that have those moments."""
+    """The matrix from moments to masses at ``gauss_nodes(new)`` with those moments, or their closure."""
     nodes, weights = gauss_nodes(new)
-    moments = resize(old, new)
+    moments = np.eye(new + 1, old + 1)
+    for k in range(max(old, 1), new):
+        moments[k + 1] = closure.py_func(k) * moments[k - 1]
     for j in range(1, new + 1):
         moments[j] = moments[max(j - 2, 0)] - 2 * (2 * j - 1) * moments[j]
     polynomials = legendre.legvander(1 - 2 * nodes, new) * (2 * np.arange(new + 1) + 1)
     return weights[:, None] * polynomials @ moments
 
 
-@functools.lru_cache(maxsize=64)
+@_cached_if_small
 def from_point_masses(old: int, new: int) -> np.ndarray:
     """The matrix from masses at ``gauss_nodes(old)`` to their moments."""
     return evaluate(gauss_nodes(old)[0], new + 1)[0]

@@ -9,10 +9,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsneural.demography.slices import Birth, Sample, Slice, ancestral_demes
+from tsneural.errors import InputError
 
-MIGRATION_MARGIN = 4  # room for lineages that migrate into a small sample's deme
+MARGIN = 4  # room in a small sample's deme for lineages that migrate into it, or branch by selection
 MARGIN_CEILING = 20
 MIN_DEGREE = 6
+MAX_SAMPLE_SIZE = 20_000
+MAX_ENTRIES = 30_000_000  # of the spectrum, and of the moments held at any time
+# Larger models plan for fewer lineages moving between demes, as long as that shrinks them.
+COMFORTABLE_ENTRIES = 250_000
+MOVED_SHARES = (1.0, 0.7, 0.5, 0.35, 0.25)
+BOOST_PER_REFINEMENT = 1.25
 
 Degrees = dict[int, int]  # by deme, and by sample_label for samples already drawn
 
@@ -41,6 +48,10 @@ def visible_degree(sample_size: int) -> int:
     return min(sample_size, math.ceil(6.5 * math.sqrt(sample_size)))
 
 
+def with_margin(degree: int) -> int:
+    return max(degree, min(degree + MARGIN, MARGIN_CEILING))
+
+
 def _mixes(piece: Slice) -> list[Mix]:
     mixes = []
     for event in piece.events:
@@ -63,7 +74,7 @@ def plan_degrees(
     """
     ceiling = visible_degree(sum(sample_sizes))
     sampled = [visible_degree(n) for n in sample_sizes]
-    migrating = [math.ceil(boost * max(k, min(k + MIGRATION_MARGIN, MARGIN_CEILING))) for k in sampled]
+    migrating = [math.ceil(boost * with_margin(k)) for k in sampled]
     degrees = {sample_label(axis): degree for axis, degree in enumerate(sampled)}
     wanted: Degrees = {}  # what a deme would need if it exchanged migrants, from its samples alone
     plan = []
@@ -91,3 +102,39 @@ def plan_degrees(
                 degrees[reached] = min(max(degrees.get(reached, 0), needed), ceiling)
         plan.append(PlannedStep(piece, dict(degrees)))
     return plan[::-1]
+
+
+def _entries(degrees: Degrees) -> int:
+    return math.prod(degree + 1 for degree in degrees.values())
+
+
+def peak_entries(plan: Sequence[PlannedStep]) -> int:
+    return max(_entries(stage.degrees) for stage in plan)
+
+
+def choose_plan(slices: Sequence[Slice], sample_sizes: Sequence[int], refinement: int) -> list[PlannedStep]:
+    """Return the plan of a neutral solve, within the limits of memory."""
+    if max(sample_sizes) > MAX_SAMPLE_SIZE or math.prod(n + 1 for n in sample_sizes) > MAX_ENTRIES:
+        raise InputError(
+            f"a spectrum of {' x '.join(map(str, sample_sizes))} genomes is too large: the limits are "
+            f"{MAX_SAMPLE_SIZE:,} genomes a deme and {MAX_ENTRIES:,} entries; project to smaller samples"
+        )
+    plans: dict[float, list[PlannedStep]] = {}
+    for share in MOVED_SHARES:
+        plans[share] = plan_degrees(slices, sample_sizes, moved_share=share, boost=1)
+        if peak_entries(plans[share]) <= COMFORTABLE_ENTRIES:
+            break
+    moved_share, plan = min(plans.items(), key=lambda item: peak_entries(item[1]))
+    if peak_entries(plan) > MAX_ENTRIES:
+        widest = max((step.degrees for step in plan), key=_entries)
+        raise InputError(
+            f"this model is too large for memory: {len(widest)} demes and samples at once need "
+            f"{_entries(widest):,} moments, over the limit of {MAX_ENTRIES:,}; use smaller samples, or fewer "
+            "demes at once (unsampled ones count)"
+        )
+    for level in range(refinement, 0, -1):
+        boost = BOOST_PER_REFINEMENT**level
+        finer = plan_degrees(slices, sample_sizes, moved_share=min(moved_share * boost, 1), boost=boost)
+        if peak_entries(finer) <= MAX_ENTRIES:
+            return finer
+    return plan

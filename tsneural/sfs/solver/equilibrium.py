@@ -120,3 +120,8 @@ def joint_equilibrium(roots: Slice, lengths: np.ndarray, max_degree: int, number
     for row, moments in states.items():
         result[row] = moments.values
     return result
+
+
+def longest_pair_time(roots: Slice, numbers: np.ndarray) -> float:
+    """Return the longest mean coalescence time of two lineages in the roots, for one row of numbers."""
+    return float(abs(joint_equilibrium(roots, np.full(len(roots.demes), 3), 2, numbers)).max())

@@ -1,4 +1,4 @@
-"""Drift, migration and mutation through one slice, for any number of demes, with tangents.
+"""Drift, migration, mutation and selection through one slice, for any number of demes, with tangents.
 
 Row 0 of ``state`` and of ``numbers`` holds values and each further row a derivative. Time is in
 generations and the mutation rate is 1. Along the axis of a deme of size N, with m_b its rate of
@@ -10,22 +10,34 @@ These are the moments, in the basis of ``basis``, of the diffusion equation of G
 doi:10.1371/journal.pgen.1000695. They are triangular in j, so an implicit Euler substep along one axis is a
 single sweep. A step runs 1, 2, ..., 6 substeps from the same state and extrapolates to order 6 (Hairer and
 Wanner, Solving Ordinary Differential Equations II, section IV.9). The six runs share four SIMD lanes.
+In a deme with selection, the sweep does migration alone, and ``selection`` the rest.
 """
 
 import math
 
 import numpy as np
 
-from tsneural.demography.sizes import log_size_partials, size_between
 from tsneural.jit import jit
 from tsneural.sfs.solver.basis import frequency_stencil
-from tsneural.sfs.solver.lanes import WIDTH, load, spread, store
+from tsneural.sfs.solver.lanes import WIDTH, aligned_lanes, load, spread, store
+from tsneural.sfs.solver.mesh import time_mesh
+from tsneural.sfs.solver.rates import (
+    AXIS,
+    DEST,
+    DRIFT,
+    END_SIZE,
+    FLOWS,
+    INFLOW,
+    MUTATION,
+    NEUTRAL,
+    SELECTION,
+    SOURCE,
+    START_SIZE,
+    drift_rates,
+    fill_rates,
+)
+from tsneural.sfs.solver.selection import fill_bands, select, selection_scratch
 
-# The columns of a slice's table of demes and of its table of flows.
-AXIS, START_TIME, END_TIME, START_SIZE, END_SIZE, LINEAR = range(6)
-DEST, SOURCE, RATE = range(3)
-
-MAX_STEPS = 100_000
 ORDER = 6
 # The run that each lane works on in each round; lane 3 idles at first.
 _RUNS = np.array([[6, 1, 2, 0], [6, 5, 2, 0], [6, 5, 4, 0], [6, 5, 4, 3], [6, 5, 4, 3], [6, 5, 4, 3]])
@@ -42,8 +54,6 @@ _ENDS = (
 _WEIGHTS = np.array([math.prod(k / (k - i) for i in range(1, ORDER + 1) if i != k) for k in range(ORDER + 1)])
 
 _compile = jit(error_model="numpy")
-_size_between = jit(size_between, inline="always")
-_log_size_partials = jit(log_size_partials, inline="always")
 
 
 @_compile
@@ -55,86 +65,13 @@ def stride_of(shape: np.ndarray, axis: int) -> int:
 
 
 @_compile
-def _drift_rates(
-    numbers: np.ndarray, start: int, end: int, deme: np.ndarray, elapsed: float, rates: np.ndarray
-) -> None:
-    """Fill ``rates`` with 1 / 4N and its tangents, once the share ``elapsed`` of the slice has passed."""
-    first, last = deme[START_SIZE], deme[END_SIZE]
-    start_size, end_size = numbers[0, first], numbers[0, last]
-    if first == last:
-        rates[0] = 0.25 / start_size
-        for row in range(1, len(numbers)):
-            rates[row] = -rates[0] * numbers[row, first] / start_size
-        return
-    older, younger = deme[START_TIME], deme[END_TIME]
-    span = max(numbers[0, older] - numbers[0, younger], 1e-300)
-    share = (numbers[0, older] - (1 - elapsed) * numbers[0, start] - elapsed * numbers[0, end]) / span
-    share = min(max(share, 0.0), 1.0)
-    size = _size_between(start_size, end_size, share, deme[LINEAR])
-    rates[0] = 0.25 / size
-    if len(rates) == 1:
-        return
-    by_start, by_end, by_share = _log_size_partials(
-        start_size, end_size, share, deme[LINEAR], size, math.log(end_size / start_size)
-    )
-    for row in range(1, len(numbers)):
-        now = (1 - elapsed) * numbers[row, start] + elapsed * numbers[row, end]
-        shift = ((1 - share) * numbers[row, older] + share * numbers[row, younger] - now) / span
-        rates[row] = -rates[0] * (
-            by_start * numbers[row, first] + by_end * numbers[row, last] + by_share * shift
-        )
-
-
-@_compile
-def _mesh(
-    numbers: np.ndarray, start: int, end: int, demes: np.ndarray, flows: np.ndarray, step_factor: int
-) -> np.ndarray:
-    """Return the steps' edges as shares of the slice, or none if it needs more than MAX_STEPS."""
-    duration = numbers[0, start] - numbers[0, end]
-    mixing = exchange = drift = growth = 0.0
-    # How far before and after the slice a linear change would reach size zero, as shares of the slice.
-    zero_before = zero_after = np.inf
-    first, last = np.empty(1), np.empty(1)
-    for deme in demes:
-        _drift_rates(numbers, start, end, deme, 0.0, first)
-        _drift_rates(numbers, start, end, deme, 1.0, last)
-        inflow = 0.0
-        for flow in flows:
-            if flow[DEST] == deme[AXIS]:
-                inflow += numbers[0, flow[RATE]]
-        exchange = max(exchange, min(mixing, duration * inflow))  # the second largest
-        mixing = max(mixing, duration * inflow)
-        drift = max(drift, 2 * duration * max(first[0], last[0]))
-        growth = max(growth, abs(math.log(first[0] / last[0])))
-        if deme[LINEAR] and first[0] > last[0]:
-            zero_before = min(zero_before, max(last[0] / (first[0] - last[0]), 1e-12))
-        elif deme[LINEAR] and first[0] < last[0]:
-            zero_after = min(zero_after, max(first[0] / (last[0] - first[0]), 1e-12))
-    wanted = 1 + math.sqrt(mixing) + 0.75 * (mixing * drift) ** 0.25 + 0.3 * growth + 0.75 * math.log1p(drift)
-    wanted += 0.8 * exchange  # the axes take turns, which biases two demes that both mix within a step
-    if not wanted <= MAX_STEPS:
-        return np.empty(0)
-    count = step_factor * math.ceil(wanted if len(demes) > 1 else 2 * wanted)  # one deme costs little
-    edges, filled = np.zeros(count + 100 * step_factor), 0
-    ratio = 2 ** (1 / step_factor)  # the most that a linear size may change in a step
-    for i in range(1, count + 1):
-        target = (1 - math.cos(math.pi * i / count)) / 2
-        while edges[filled] < target:
-            now = edges[filled]
-            longest = min((ratio - 1) * (zero_before + now), (1 - 1 / ratio) * (zero_after + 1 - now))
-            filled += 1
-            edges[filled] = min(now + longest, target)
-    return edges[: filled + 1]
-
-
-@_compile
 def _drift_exactly(
     state: np.ndarray, shape: np.ndarray, numbers: np.ndarray, start: int, end: int, deme: np.ndarray
 ) -> None:
     """Constant size and no migration have a closed form, and such demes can go one at a time."""
     count, stride = shape[deme[AXIS]], stride_of(shape, deme[AXIS])
     rates = np.empty(len(numbers))
-    _drift_rates(numbers, start, end, deme, 0.0, rates)
+    drift_rates(numbers, start, end, deme, 0.0, rates)
     duration = numbers[0, start] - numbers[0, end]
     for j in range(1, count):
         z = j * (j - 1) * rates[0] * duration
@@ -183,14 +120,6 @@ def _slab_tables(
     return places, stencils, distances
 
 
-@_compile
-def _aligned_lanes(rows: int) -> np.ndarray:
-    """Lanes that straddle cache lines load at half speed."""
-    memory = np.zeros((rows + 1) * WIDTH)
-    skip = (-(np.int64(memory.ctypes.data) // 8)) % WIDTH
-    return memory[skip : skip + rows * WIDTH]
-
-
 @jit(error_model="numpy")
 def _sweep(
     work: np.ndarray,
@@ -201,10 +130,10 @@ def _sweep(
     axis: int,
     flows: np.ndarray,
     tables: tuple[np.ndarray, np.ndarray, np.ndarray],
+    whole: float,
 ) -> None:
-    """One implicit substep along the axis of deme ``d``, in every lane.
+    """One implicit substep along the axis of deme ``d``, in every lane. With ``whole`` 0, of migration alone.
 
-    ``rates[row]`` holds, times the substep: 1, this deme's 1 / 4N, its total inflow, then each flow's rate.
     ``legendre`` holds two slabs for each row, l_{j-1} and l_{j-2}, with a slab's margin at both ends.
     """
     places, stencils, distances = tables
@@ -219,17 +148,17 @@ def _sweep(
     for j in range(1, count):
         newer, older = (2 - j % 2) * width, (1 + j % 2) * width
         to_legendre = 2.0 * (2 * j - 1)
-        inflow = load(rates, 2)
-        keep = 1.0 / (1.0 + j * (j - 1) * load(rates, 1) + j * inflow)
+        inflow = load(rates, INFLOW)
+        keep = 1.0 / (1.0 + whole * j * (j - 1) * load(rates, DRIFT) + j * inflow)
         for row in range(rows):
             slab, own = row * size + j * stride, 2 * row * width
-            store(work, slab, load(work, slab) + load(rates, row * columns))
+            store(work, slab, load(work, slab) + whole * load(rates, row * columns + MUTATION))
             for f in range(len(flows)):
                 if flows[f, DEST] != axis:
                     continue
                 # A tangent has both terms of the product rule.
-                for term in range(2 if row and rates[row, 3 + f, 0] != 0 else 1):
-                    rate = 0.5 * load(rates, term * row * columns + 3 + f)
+                for term in range(2 if row and rates[row, FLOWS + f, 0] != 0 else 1):
+                    rate = 0.5 * load(rates, term * row * columns + FLOWS + f)
                     centre = (1 - term) * own + newer
                     left, right = centre - distances[f], centre + distances[f]
                     for i in range(entries):
@@ -241,8 +170,8 @@ def _sweep(
                         place = slab + places[d, i]
                         store(work, place, load(work, place) - rate * product)
             # The value's slab is already new, so its l_{j-2} is recovered from l_j and c_j.
-            by_legendre = 0.5 * load(rates, row * columns + 2)
-            by_moment = (j - 1) * (2.0 * by_legendre - j * load(rates, row * columns + 1))
+            by_legendre = 0.5 * load(rates, row * columns + INFLOW)
+            by_moment = (j - 1) * (2.0 * by_legendre - whole * j * load(rates, row * columns + DRIFT))
             half_inflow = 0.5 * inflow
             for i in range(entries):
                 place, previous = places[d, i], load(legendre, own + older + i)
@@ -255,12 +184,20 @@ def _sweep(
 
 
 @_compile
+def _has_inflow(axis: int, flows: np.ndarray) -> bool:
+    found = False
+    for f in range(len(flows)):
+        found |= flows[f, DEST] == axis
+    return found
+
+
+@_compile
 def evolve(
     state: np.ndarray,
     shape: np.ndarray,
     numbers: np.ndarray,
     anchor: np.ndarray,
-    step_factor: int,
+    step_factor: float,
     start: int,
     end: int,
     demes: np.ndarray,
@@ -270,18 +207,29 @@ def evolve(
     rows, size = state.shape
     is_exact, width = len(flows) == 0, 1
     for deme in demes:
-        is_exact &= deme[START_SIZE] == deme[END_SIZE]
+        is_exact &= deme[START_SIZE] == deme[END_SIZE] and deme[SELECTION] == NEUTRAL
         width = max(width, size // shape[deme[AXIS]])
     if is_exact:
         for deme in demes:
             _drift_exactly(state, shape, numbers, start, end, deme)
         return True
 
-    edges = _mesh(anchor, start, end, demes, flows, step_factor)
+    edges = time_mesh(anchor, start, end, demes, flows, step_factor)
     tables = _slab_tables(shape, demes, flows, width)
-    work, legendre = _aligned_lanes(rows * size), _aligned_lanes((2 * rows + 2) * width)
-    rates, drift = np.empty((rows, 3 + len(flows), WIDTH)), np.empty(rows)
+    work, legendre = aligned_lanes(rows * size), aligned_lanes((2 * rows + 2) * width)
+    rates, drift = np.empty((rows, FLOWS + len(flows), WIDTH)), np.empty(rows)
     moments, early_runs = state.reshape(rows * size), np.empty(rows * size)
+    duration = np.empty(rows)
+    for row in range(rows):
+        duration[row] = numbers[row, start] - numbers[row, end]
+    longest = 0
+    for deme in demes:
+        if deme[SELECTION] != NEUTRAL:
+            longest = max(longest, shape[deme[AXIS]])
+    bands, scratch = np.empty((len(demes), longest, 5)), selection_scratch(longest)
+    for d in range(len(demes)):
+        if demes[d, SELECTION] != NEUTRAL:
+            fill_bands(bands[d, : shape[demes[d, AXIS]]])
     for step in range(len(edges) - 1):
         length = edges[step + 1] - edges[step]
         for i in range(rows * size):
@@ -290,21 +238,15 @@ def evolve(
         for turn in range(ORDER):
             for d in range(len(demes)):
                 for lane in range(WIDTH):
-                    _drift_rates(
-                        numbers, start, end, demes[d], edges[step] + length * _ENDS[turn, lane], drift
-                    )
-                    _fill_rates(
-                        rates,
-                        lane,
-                        numbers,
-                        start,
-                        end,
-                        length * _LENGTHS[turn, lane],
-                        drift,
-                        demes[d, AXIS],
-                        flows,
-                    )
-                _sweep(work, legendre, rates, shape, d, demes[d, AXIS], flows, tables)
+                    elapsed = edges[step] + length * _ENDS[turn, lane]
+                    drift_rates(numbers, start, end, demes[d], elapsed, drift)
+                    share = length * _LENGTHS[turn, lane]
+                    fill_rates(rates, lane, numbers, duration, share, drift, demes[d], flows)
+                axis, is_neutral = demes[d, AXIS], demes[d, SELECTION] == NEUTRAL
+                if is_neutral or _has_inflow(axis, flows):
+                    _sweep(work, legendre, rates, shape, d, axis, flows, tables, 1.0 if is_neutral else 0.0)
+                if not is_neutral:
+                    select(work, scratch, bands[d, : shape[axis]], rates, size, stride_of(shape, axis))
             if turn < 2:  # runs 1 and 2 end here, and lanes 1 and 2 start again
                 for i in range(rows * size):
                     early_runs[i] += _WEIGHTS[turn + 1] * work[WIDTH * i + turn + 1]
@@ -315,30 +257,3 @@ def evolve(
                 total += _WEIGHTS[ORDER - lane] * work[WIDTH * i + lane]
             moments[i] = total if abs(total) > 1e-100 else 0.0  # subnormal numbers are slow
     return len(edges) > 0
-
-
-@_compile
-def _fill_rates(
-    rates: np.ndarray,
-    lane: int,
-    numbers: np.ndarray,
-    start: int,
-    end: int,
-    share: float,
-    drift: np.ndarray,
-    axis: int,
-    flows: np.ndarray,
-) -> None:
-    """Fill one lane of the table that ``_sweep`` reads, for a substep of this share of the slice."""
-    substep = share * (numbers[0, start] - numbers[0, end])
-    for row in range(len(numbers)):
-        longer = share * (numbers[row, start] - numbers[row, end]) if row else 0.0
-        rates[row, 0, lane] = longer if row else substep
-        rates[row, 1, lane] = substep * drift[row] + longer * drift[0]
-        inflow = 0.0
-        for f in range(len(flows)):
-            if flows[f, DEST] == axis:
-                rate = flows[f, RATE]
-                rates[row, 3 + f, lane] = substep * numbers[row, rate] + longer * numbers[0, rate]
-                inflow += rates[row, 3 + f, lane]
-        rates[row, 2, lane] = inflow

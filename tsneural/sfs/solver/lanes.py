@@ -8,9 +8,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
+
+from tsneural.jit import jit
 
 intrinsic: Callable[..., Any] = extending.intrinsic  # its own hints count the typing context as an argument
 
@@ -67,6 +70,14 @@ def _broadcast(builder: Any, value: Any) -> Any:
 def spread(_: Any, number: Any) -> Any:
     """Put one number in every lane."""
     return _LANES(types.float64), lambda context, builder, signature, args: _broadcast(builder, args[0])
+
+
+@jit
+def aligned_lanes(rows: int) -> np.ndarray:
+    """Lanes that straddle cache lines load at half speed."""
+    memory = np.zeros((rows + 1) * WIDTH)
+    skip = (-(np.int64(memory.ctypes.data) // 8)) % WIDTH
+    return memory[skip : skip + rows * WIDTH]
 
 
 def _define(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
