@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.benchmarks.arg_scenarios import Scenario, coverage, infer, local_trees, score, simulate
 from tsneural import InputError, Mainspring, infer_arg
 from tsneural.arg import inputs, network, segments
+from tsneural.data import read_variants
 
 RATES = {"mutation_rate": 1.25e-8, "recombination_rate": 1.25e-8}
 
@@ -279,3 +280,35 @@ def test_tszip_takes_the_output(inferred, tmp_path):
         pytest.skip("tszip 0.3.1 needs zarr 3 to compress")
     tszip.compress(inferred[0], tmp_path / "trees.tsz")
     assert tszip.decompress(tmp_path / "trees.tsz") == inferred[0]
+
+
+def test_the_inspection_acts_on_a_genealogy_and_is_recorded(tmp_path):
+    """Six lines in an all-sites VCF, half of whose bases have no reads."""
+    truth = msprime.sim_ancestry(
+        6, ploidy=1, population_size=2e5, sequence_length=20_001, recombination_rate=1e-8, random_seed=1
+    )
+    truth = msprime.sim_mutations(truth, rate=5e-8, model=msprime.BinaryMutationModel(), random_seed=1)
+    snps = dict(zip(truth.sites_position.tolist(), truth.genotype_matrix(), strict=True))
+    lines = ["#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b c d e f"]
+    for position in range(1, 20_001):
+        depth = 9 * ((position - 1) // 500 % 2 == 0)
+        calls = snps[position] if depth and position in snps else np.zeros(6, int)
+        cells = " ".join(f"{call}/{call}:{depth}" for call in calls)
+        lines.append(f"7 {position} . C {'T' if calls.any() else '.'} . . . GT:DP {cells}")
+    (vcf := tmp_path / "all.vcf").write_text("\n".join(lines).replace(" ", "\t") + "\n")
+    rates = {"mutation_rate": 5e-8, "recombination_rate": 1e-8, "num_threads": 1}
+    ts, fit = infer_arg(vcf, **rates, return_fit=True)
+    unread = [(start, start + 500) for start in range(501, 20_001, 1000)]
+    by_hand = infer_arg(truth, **rates, mask=[(0, 1), *unread], ancestral="unknown")
+    assert ts.num_samples == 6
+    assert fit.record.time_unit == pytest.approx(by_hand.metadata["tsneural"]["time_unit"], rel=1e-6)
+    for finding, word in zip(
+        ts.metadata["tsneural"]["findings"], ("reads", "homozygous", "10,000"), strict=True
+    ):
+        assert word in finding
+    assert infer_arg(vcf, **rates, inbred=False, check_density=False).num_samples == 12
+
+    position = int(ts.sites_position[5])
+    (bed := tmp_path / "mask.bed").write_text(f"chr7\t{position - 1}\t{position}\nchr8\t0\t9\n")
+    for source in (vcf, ts, infer_arg(ts, **rates)):
+        assert set(ts.sites_position) - set(read_variants(source, mask=bed).positions) == {position}

@@ -43,6 +43,12 @@ def cases(vcf, written):
         "x.sfs": ("#SHAPE=<3/3>\n90.5 1 2 3 4 5 6 7 8\n", spectrum),
         "jointDAF.obs": ("1 observation\n\td0_0\td0_1\nd1_0\t0 1\nd1_1\t3 4\n", spectrum),
         "MSFS.obs": ("1 observations\n2\t2 1\n0 3 1 0 0 0\n", spectrum),
+        "snps.txt": (
+            "In Out Allele1 A Allele2 A Id Pos\n-C- -T- C 3 T 1 g 4\n-C- -C- C 2 G 2 g 9\n",
+            spectrum,
+        ),
+        "x.haps": ("1 a 5 C T 0 1 0 0\n1 b 9 C T 1 1 0 ?\n", lambda path: read_variants(path).positions),
+        "x.bg": ("1 0 50 2\n1 50 100 0.5\n", lambda path: read_rate_map(path, sequence_length=100).rate),
         "table.csv": ("sample,deme\na,A\nb,B\n", lambda path: build_sfs(vcf, path).values),
         "list.txt": ("a\nb\n", lambda path: read_variants(vcf, samples=path).positions),
         "x.bed": ("1\t0\t9\n1\t60\t65\n", lambda path: read_variants(vcf, mask=path).masked),
@@ -56,6 +62,7 @@ def cases(vcf, written):
 @pytest.mark.filterwarnings("error")
 def test_every_reader(small_vcf, write, tmp_path):
     vcf = small_vcf(*RECORDS)
+    write("x.sample", "ID_1 ID_2 missing\n0 0 0\na a 0\nb b 0\n")
     write_sfs(build_sfs(vcf, num_blocks=3), tmp_path / "written.fs")
     for name, (text, read) in cases(vcf, tmp_path / "written.fs").items():
         rng, refused = random.Random(name), 0

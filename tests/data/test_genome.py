@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -73,3 +75,8 @@ def test_a_bad_row_among_plain_ones_is_named_by_its_line(write, row):
     plain = "1\t100\t200\n" * 30
     with pytest.raises(InputError, match="line 31: expected"):
         Mask(write("mask.bed", f"{plain}{row}\n{plain}"), bed_offset=0)
+
+
+def test_a_bgzipped_bed(write):
+    blocks = gzip.compress(b"1\t0\t5\n") + gzip.compress(b"1\t9\t12\n")
+    assert Mask(write("x.bed.bgz", blocks), bed_offset=0).intervals("1").tolist() == [[0, 5], [9, 12]]

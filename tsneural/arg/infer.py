@@ -19,6 +19,7 @@ from tsneural.arg.record import ALGORITHM_VERSION, Record
 from tsneural.arg.tables import JSON, add_provenance, build_tables
 from tsneural.data import Variants
 from tsneural.data.formats import is_path
+from tsneural.data.inspection.stream import Treatment
 from tsneural.data.variants.records import MISSING
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
@@ -40,6 +41,10 @@ def infer_arg(
     samples: Any = None,
     mask: Any = None,
     ancestral: str = "given",
+    min_allele_count: int | None = None,
+    inbred: bool | None = None,
+    require_reads: bool | None = None,
+    all_sites: bool | None = None,
     check_density: bool = True,
     model: Mainspring | PathLike | None = None,
     device: Device | None = None,
@@ -54,7 +59,7 @@ def infer_arg(
     """Infer the dated genealogy of one contig from phased genotypes.
 
     Args:
-        source: a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+        source: a VCF, BCF, VCF Zarr, ``.haps`` file, tree sequence or ``(genotypes, positions)``.
         mutation_rate: per base and generation: a number, a ``RateMap`` or the path of a map.
         recombination_rate: per base and generation, in the same forms.
         region: ``"chr1"``, ``"chr1:1000-2000"`` or a half-open ``(start, end)`` in bases.
@@ -62,6 +67,11 @@ def infer_arg(
         mask: bases to leave out: a BED file, or rows of ``[start, end)``.
         ancestral: where ancestral alleles come from: ``"given"`` (by INFO/AA or the tree sequence),
             ``"ref"`` or ``"unknown"``.
+        min_allele_count: the least minor allele count that a filter left in the data; 1 for no filter.
+        inbred: whether each individual is one genome, written as a homozygote.
+        require_reads: whether a call of ``0/0`` without reads is missing.
+        all_sites: whether the bases without a called record are masked. By default the calls are
+            inspected for each of these four, and what is done is logged and recorded.
         check_density: whether sites too sparse for the mutation rate get trees in uncalibrated time.
         model: a ``Mainspring`` or a weights file. By default, the shipped weights.
         device: the torch device on which the networks run. By default, the CPU.
@@ -82,7 +92,8 @@ def infer_arg(
     start_time = time.time()
     random_seed = resolve_seed(random_seed)
     network = resolve_model(model, device)
-    variants, trees = read_input(source, samples, region=region, mask=mask, ancestral=ancestral)
+    treatment = Treatment(min_allele_count, inbred, require_reads, all_sites)
+    variants, trees = read_input(source, samples, treatment, region=region, mask=mask, ancestral=ancestral)
     given_rates = {"mutation_rate": mutation_rate, "recombination_rate": recombination_rate}
     rates = {name: read_rate(name, rate, variants) for name, rate in given_rates.items()}
     evidence = weigh(variants, *rates.values())
@@ -91,7 +102,9 @@ def infer_arg(
     saved = None if checkpoint is None else Checkpoint(checkpoint, *identity)
     graph = _decode(network, evidence, num_threads, executor=executor, progress=progress, checkpoint=saved)
 
-    too_sparse = why_too_sparse(evidence.sites, graph.blocks[:, 1].mean()) if check_density else None
+    too_sparse = None
+    if check_density:
+        too_sparse = variants.frequency_filter or why_too_sparse(evidence.sites, graph.blocks[:, 1].mean())
     record = _record(variants, rates, evidence, graph, too_sparse, checksum)
     _report(record)
     tables = build_tables(graph, evidence, variants, trees, dated=too_sparse is None)
@@ -104,6 +117,7 @@ def infer_arg(
             "command": "infer_arg",
             "region": variants.region,
             "ancestral": ancestral,
+            **treatment.keywords(),
         }
         parameters |= {name: _path_of(value) for name, value in given.items()}
         kept = ("contig", "mutation_rate", "recombination_rate", "polarised", "weights_checksum")
@@ -152,6 +166,8 @@ def _record(
         num_repolarised=int(np.count_nonzero(graph.root_alleles[variants.ancestral_known])),
         num_imputed=int(np.count_nonzero(variants.genotypes == MISSING)),
         skipped=variants.skipped,
+        findings=list(variants.findings),
+        first_base=variants.first_base,
         too_sparse=too_sparse,
         weights_checksum=checksum,
         algorithm_version=ALGORITHM_VERSION,

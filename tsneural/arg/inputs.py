@@ -1,17 +1,19 @@
 """Reading the genotypes and rates of an inference, and refusing what Mainspring cannot take."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tskit
 
+from tsneural.arg.record import KEY
 from tsneural.arg.tables import source_nodes
 from tsneural.data import Variants, load_trees, read_rate_map, read_variants
 from tsneural.data.formats import Format, format_of, is_path
+from tsneural.data.inspection.stream import InspectedStream, Treatment
 from tsneural.data.variants.records import ABSENT
 from tsneural.data.variants.samples import choose_individuals
-from tsneural.data.variants.sites import SiteStream
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
@@ -19,27 +21,38 @@ MAX_HAPLOTYPES = 1000
 MAX_RATE = 1e-3  # per base and generation
 
 
-def read_input(source: Any, samples: Any, **options: Any) -> tuple[Variants, tskit.TreeSequence | None]:
+def read_input(
+    source: Any, samples: Any, treatment: Treatment, **options: Any
+) -> tuple[Variants, tskit.TreeSequence | None]:
     """Return the variants, and the tree sequence that they came from, if any."""
     if is_path(source) and format_of(source) is Format.TREES:
         source = load_trees(source)
     trees = source if isinstance(source, tskit.TreeSequence) else None
+    if (
+        trees is not None
+        and treatment.inbred is None
+        and isinstance(trees.metadata, dict)
+        and KEY in trees.metadata
+    ):
+        treatment = replace(
+            treatment, inbred=False
+        )  # our own trees keep their haplotypes when inferred again
     samples = list(samples) if isinstance(samples, Iterator) else samples  # it is read twice
     if is_path(source) or trees is not None:
-        _check_first_site(source, samples, options)
-    variants = read_variants(source, samples=samples, **options)
+        _check_first_site(source, samples, treatment, options)
+    variants = read_variants(source, samples=samples, **treatment.keywords(), **options)
     _check_ploidies(variants.ploidy)
     if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
         raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")
     return variants, trees
 
 
-def _check_first_site(source: Any, samples: Any, options: dict[str, Any]) -> None:
+def _check_first_site(source: Any, samples: Any, treatment: Treatment, options: dict[str, Any]) -> None:
     """Refuse too large a sample before a whole chromosome of it is read."""
     opened = open_source(source)
     chosen = choose_individuals(opened, samples)
     if 2 * len(chosen) > MAX_HAPLOTYPES:
-        for sites in SiteStream(opened, chosen, **options):
+        for sites in InspectedStream(opened, [chosen], treatment, **options):
             return _check_ploidies(np.count_nonzero(sites.genotypes[0] != ABSENT, axis=1))
 
 

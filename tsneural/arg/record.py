@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import tskit
 
+from tsneural.data.variants.trees import coordinates_of
 from tsneural.errors import InputError
 from tsneural.nn import Weights
 
@@ -33,6 +34,8 @@ class Record:
     weights_checksum: str  # of the arrays alone
     algorithm_version: int
     maps: dict[str, dict[str, list[float]]]  # the position and rate of each rate that was not uniform
+    findings: list[str]  # what the inspection did to the calls
+    first_base: int  # the position of the contig's first base, which is 1 if the positions are a VCF's
 
     def to_metadata(self) -> dict[str, Any]:
         return {KEY: {"format_version": FORMAT_VERSION, **vars(self), "masked": self.masked.tolist()}}
@@ -46,6 +49,7 @@ class Record:
             if stored["format_version"] == 1:
                 stored |= {"algorithm_version": 1, "maps": {}}
             if not newer:
+                stored = {"findings": [], "first_base": coordinates_of(ts)[1]} | stored
                 values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
                 values["masked"] = np.array(stored["masked"], float).reshape(-1, 2)
                 return cls(**values)
@@ -67,7 +71,7 @@ class Record:
 
     def describe(self) -> list[str]:
         """Lines that say what was done with the input."""
-        lines = [self.polarisation.rstrip(".") + "."]
+        lines = [line.rstrip(".") + "." for line in (self.polarisation, *self.findings)]
         if self.num_repolarised:
             lines.append(f"The trees overruled the given ancestral allele at {self.num_repolarised:,} sites.")
         if self.num_imputed:

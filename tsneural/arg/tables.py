@@ -87,7 +87,8 @@ def build_tables(
 def source_nodes(source: tskit.TreeSequence, variants: Variants) -> np.ndarray:
     """The sample node of a tree sequence that each haplotype was read from."""
     nodes_of = dict(zip(*group_samples(source), strict=True))
-    return np.concatenate([nodes_of[name] for name in variants.individuals])
+    members = zip(variants.individuals, variants.ploidy, strict=True)  # a line keeps its first node
+    return np.concatenate([nodes_of[name][:ploidy] for name, ploidy in members])
 
 
 def add_provenance(tables: tskit.TableCollection, parameters: dict[str, Any], start_time: float) -> None:

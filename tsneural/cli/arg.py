@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tsneural.cli import outputs, shared
-from tsneural.cli.data_options import add_variant_options
+from tsneural.cli.data_options import add_variant_options, variant_options
 from tsneural.errors import InputError
 from tsneural.files import write_together
 
@@ -21,7 +21,7 @@ HISTORY_SUFFIXES = (".yaml", ".yml", ".csv", ".png", ".pdf", ".svg")
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = shared.add_command(commands, "arg", "Infer a dated tree sequence from phased genotypes.", run)
-    parser.add_argument("input", help="a phased VCF, BCF or VCF Zarr, or a tree sequence")
+    parser.add_argument("input", help="a phased VCF, BCF, VCF Zarr or .haps file, or a tree sequence")
     parser.add_argument("output", type=Path, help="the tree sequence to write")
     for flag, name in (("-m", "mutation"), ("-r", "recombination")):
         parser.add_argument(
@@ -71,10 +71,8 @@ def run(args: argparse.Namespace) -> None:
             args.input,
             mutation_rate=args.mutation_rate,
             recombination_rate=args.recombination_rate,
-            region=args.region,
             samples=args.samples,
-            mask=args.mask,
-            ancestral=args.ancestral,
+            **variant_options(args),
             check_density=args.check_density,
             model=args.weights,
             device=args.device,

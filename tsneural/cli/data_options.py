@@ -38,12 +38,42 @@ def add_variant_options(parser: argparse._ActionsContainer) -> None:
         default="given",
         help="ancestral alleles: given by INFO/AA or the tree sequence (default), REF, or unknown",
     )
+    parser.add_argument(
+        "--min-allele-count",
+        type=int,
+        metavar="N",
+        help="the least minor allele count that a filter left, or 1 for no filter; default: inspected",
+    )
+    for flag, meaning in (
+        ("--inbred", "each individual is one genome, written as a homozygote"),
+        ("--require-reads", "a call of 0/0 without reads is missing"),
+        ("--all-sites", "the VCF has a record for every base that was called"),
+    ):
+        parser.add_argument(
+            flag, action=argparse.BooleanOptionalAction, help=f"{meaning}; default: inspected"
+        )
+
+
+def variant_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords for the options of ``add_variant_options``."""
+    names = ("region", "mask", "ancestral", "min_allele_count", "inbred", "require_reads", "all_sites")
+    return {name: getattr(args, name) for name in names}
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(count) for count in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected counts like 1 or 1,2, not {text!r}") from None
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that ``observed_from`` reads."""
     group = parser.add_argument_group("data")
     group.add_argument("--samples", metavar="TABLE", help="a sample and its deme on each line")
+    group.add_argument(
+        "--ignore-absent", action="store_true", help="go on without listed samples that the data lack"
+    )
     group.add_argument("--pop-ids", metavar="A,B", help="choose and order demes, or name a spectrum's axes")
     group.add_argument(
         "--projection",
@@ -58,6 +88,14 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         help="genomes in each deme, if the input does not say",
     )
     add_variant_options(group)
+    group.add_argument(
+        "--sites",
+        metavar="CLASS|BED",
+        help="count only synonymous, nonsynonymous or missense SNPs, or a BED file's",
+    )
+    group.add_argument(
+        "--mask-counts", type=_counts, metavar="N,N", help="minor counts to mask; 1 for singletons"
+    )
     folding = group.add_mutually_exclusive_group()
     folding.add_argument(
         "--folded", action="store_const", const=True, help="fold; default: unless ancestral states are given"
@@ -68,7 +106,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def observed_from(args: argparse.Namespace, data_path: Any) -> Observed:
+def observed_from(args: argparse.Namespace, data_path: Any, *, keep_masked: bool = False) -> Observed:
     """Read the data as the options ask."""
     from tsneural.data import load_observed
 
@@ -76,9 +114,11 @@ def observed_from(args: argparse.Namespace, data_path: Any) -> Observed:
         data_path,
         demes_of_samples=args.samples,
         projection=args.projection,
-        mask=args.mask,
-        region=args.region,
-        ancestral=args.ancestral,
+        **variant_options(args),
+        sites=args.sites,
+        keep_masked=keep_masked,
+        mask_counts=args.mask_counts,
+        ignore_absent=args.ignore_absent,
         folded=args.folded,
         pop_ids=args.pop_ids,
         sample_sizes=args.sample_sizes,

@@ -14,7 +14,18 @@ if TYPE_CHECKING:
 
 GRAPH_SUFFIXES = (".yaml", ".yml", ".json")
 GRAPH_OPTIONS = ("sample_times", "theta", "uL", "engine")
-VARIANT_OPTIONS = ("samples", "projection", "region", "mask", "num_blocks")
+VARIANT_OPTIONS = (
+    "samples",
+    "projection",
+    "region",
+    "mask",
+    "num_blocks",
+    "sites",
+    "min_allele_count",
+    "inbred",
+    "require_reads",
+    "all_sites",
+)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -24,7 +35,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         nargs="+",
         type=Path,
         metavar="INPUT",
-        help="VCF, BCF or VCF Zarr files, a tree sequence, a spectrum to convert, or a demes YAML",
+        help="VCF, BCF, VCF Zarr or .haps files, a tree sequence, a SNP table, a spectrum, or a demes YAML",
     )
     parser.add_argument("output", type=Path, metavar="OUT.fs")
     parser.add_argument("-p", "--progress", action="store_true", help="count the SNPs read")
@@ -49,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
         observed = _expected(args, first)
     else:
         _refuse(args, GRAPH_OPTIONS, "observed data")
-        observed = observed_from(args, args.inputs if others else first)
+        observed = observed_from(args, args.inputs if others else first, keep_masked=True)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     write_sfs(observed, args.output, overwrite=args.force)
     print(f"{args.output}: {_summary(observed)}")
@@ -76,7 +87,10 @@ def _expected(args: argparse.Namespace, path: Path) -> Observed:
     spectrum = tsneural.expected_sfs(
         path, samples, theta=args.theta, uL=args.uL, sample_times=times, engine=args.engine or "solver"
     )
-    return replace(load_observed(spectrum, folded=args.folded), polarisation=f"expected under {path.name}")
+    observed = load_observed(
+        spectrum, folded=args.folded, mask_counts=args.mask_counts, min_allele_count=1, inbred=False
+    )
+    return replace(observed, polarisation=f"expected under {path.name}")
 
 
 def _summary(observed: Observed) -> str:
@@ -85,7 +99,7 @@ def _summary(observed: Observed) -> str:
         f"{name} {size}".strip() for name, size in zip(names, observed.sample_sizes, strict=True)
     )
     folding = "folded" if observed.folded else "unfolded"
-    lines = [f"{axes} genomes, {folding}, {observed.values.sum():,.7g} variable sites"]
+    lines = [f"{axes} genomes, {folding}, {observed.values[~observed.mask].sum():,.7g} variable sites"]
     if observed.polarisation:
         lines.append(observed.polarisation)
     if observed.sample_times:
@@ -93,6 +107,8 @@ def _summary(observed: Observed) -> str:
     lines += [f"skipped, {reason}: {count:,}" for reason, count in observed.skipped.items()]
     if observed.retained_fraction < 1:
         lines.append(f"fraction of the sequence retained: {observed.retained_fraction:.4f}")
+    if observed.sequence_length:
+        lines.append(f"sequence length: {observed.sequence_length:,.0f} bases")
     if observed.blocks is not None:
         lines.append(f"{len(observed.blocks)} genomic blocks kept for standard errors")
     return "\n  ".join(lines)

@@ -1,15 +1,21 @@
 """Telling a data file's format from its first bytes."""
 
+import contextlib
 import enum
 import gzip
 import os
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
 GZIP_MAGIC = b"\x1f\x8b"
+HAPS_SUFFIX = re.compile(r"\.haps?(\.gz)?$", re.IGNORECASE)
+_SNP_TABLE_HEADINGS = re.compile(rb"(?im)^[^#\n]*\ballele1\b.*\ballele2\b")
 
 
 class Format(enum.Enum):
@@ -17,6 +23,8 @@ class Format(enum.Enum):
     BCF = enum.auto()
     ZARR = enum.auto()
     TREES = enum.auto()
+    HAPS = enum.auto()
+    SNP_TABLE = enum.auto()
     OTHER = enum.auto()
 
 
@@ -27,6 +35,17 @@ def is_path(value: object) -> bool:
 def is_gzipped(path: PathLike) -> bool:
     with open(path, "rb") as stream:
         return stream.read(2) == GZIP_MAGIC
+
+
+@contextlib.contextmanager
+def open_text(path: PathLike) -> Iterator[TextIO]:
+    """Yield a file of variants, plain or gzipped, which may be too large to read whole."""
+    opener = gzip.open if is_gzipped(path) else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
+            yield stream
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}); copy or write it again") from None
 
 
 def format_of(path: PathLike) -> Format:
@@ -40,9 +59,10 @@ def format_of(path: PathLike) -> Format:
         raise InputError(f"{path} is a pipe or a device, which can be read only once; save it to a file")
     try:
         with (gzip.open if is_gzipped(path) else open)(path, "rb") as stream:
-            start = stream.read(64)
+            text = stream.read(2**14)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    start = text[:64]
     if start.startswith(b"BCF\x02"):
         return Format.BCF
     if start.startswith(b"PK\x03\x04") and name.endswith((".vcz", ".vcz.zip", ".zarr.zip")):
@@ -51,4 +71,8 @@ def format_of(path: PathLike) -> Format:
         return Format.TREES
     if b"##fileformat" in start or b"#CHROM" in start or name.endswith((".vcf", ".vcf.gz", ".vcf.bgz")):
         return Format.VCF
-    return Format.OTHER
+    if HAPS_SUFFIX.search(name):
+        return Format.HAPS
+    return (
+        Format.SNP_TABLE if b"allele2" in text.lower() and _SNP_TABLE_HEADINGS.search(text) else Format.OTHER
+    )

@@ -15,6 +15,8 @@ from tsneural.data.tables import WHOLE, Table, listed, parse_position
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
+BEYOND_ANY_POSITION = 1e16
+
 RegionLike = str | tuple[float, float] | None
 
 
@@ -110,7 +112,7 @@ def locate(intervals: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def covered_before(intervals: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return the length that ``intervals`` cover to the left of each position."""
     if not len(intervals):
-        return np.zeros(len(positions))
+        return np.zeros(np.shape(positions))
     covered = np.concatenate([[0], np.cumsum(intervals[:, 1] - intervals[:, 0])])
     return np.interp(positions, intervals.reshape(-1), np.repeat(covered, 2)[1:-1])
 
@@ -168,3 +170,8 @@ def merge_intervals(rows: np.ndarray) -> np.ndarray:
     reach = np.maximum.accumulate(rows[:, 1])
     breaks = np.flatnonzero(rows[1:, 0] > reach[:-1])
     return np.column_stack([rows[np.r_[0, breaks + 1], 0], reach[np.r_[breaks, -1]]])
+
+
+def complement(intervals: np.ndarray) -> np.ndarray:
+    """Return what sorted, disjoint intervals leave of a contig of any length."""
+    return merge_intervals(np.concatenate([[0], intervals.reshape(-1), [BEYOND_ANY_POSITION]]).reshape(-1, 2))

@@ -34,6 +34,7 @@ class Table:
         self._path, self._min_columns = path, min_columns
         self._text = read_text(path, max_characters=MAX_TABLE_CHARACTERS) + "\n"
         self._start = self._end = self._number = 0  # of the last line read
+        self.was_split_at_spaces = False  # any row so far
         lines = self._text[:_PEEK].split("\n", 50)[:50] + self._text[-_PEEK:].rsplit("\n", 51)[-51:]
         ends = [self._checked(line) for line in lines if line.strip() and not _is_comment(line)]
         self._separator = _separator(ends[-1]) if ends else "\t"
@@ -75,6 +76,7 @@ class Table:
             cells = filled if len(filled) >= self._width or len(filled) < 2 else cells
         if len(cells) >= self._min_columns:
             return cells
+        self.was_split_at_spaces |= " " in line.strip() and '"' not in line
         return [
             word.strip('"') for word in _WORD.findall(" ".join(cells) if self._separator in line else line)
         ]
@@ -138,3 +140,10 @@ def listed(names: Iterable[object], limit: int = 6) -> str:
     texts = [str(name)[:60] for name in names]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more if texts else "none"
+
+
+def true_or_false(name: str, value: object) -> bool | None:
+    """Return the value of a keyword that overrules the inspection, or None to leave the choice to it."""
+    if value is not None and not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True, False or None, not {value!r}")
+    return None if value is None else bool(value)

@@ -149,6 +149,11 @@ def test_size_limits(caplog):
         "# a comment\na   A\nb\t\tB\n c B \n",
         '"id" "pop"\n"1" "a" "A"\n"2" "b" "B"\n"3" "c" "B"',
         "a a A\nb b B\nc c B\nc c B\n",
+        "  a M A\n  b F B\n  c U B\n  d U Ignore\n",
+        "a\tA\twest\nb\tB\twest\nc\tB\twest\n",
+        "pop\na A\nb B\nc B\n",
+        "1,a,A\n2,b,B\n3,c,B\n",
+        '"","ind","site"\n"7","a","A"\n"3","b","B"\n"9","c","B"\n',
     ],
 )
 def test_sample_tables_as_people_save_them(small_vcf, write, text):
@@ -165,6 +170,10 @@ def test_sample_tables_as_people_save_them(small_vcf, write, text):
         ("a A\na B\n", {}, "more than once"),
         ("a North\nb north\n", {}, "nearly alike"),
         ("id\tpop\tregion\na\tA\tX\nb\t\tX\n", {}, "line 3"),
+        ("a New York\nb New Jersey\n", {}, "which column holds the demes"),
+        ("a,X,A\nb,X,B\n", {}, "which column holds the demes"),
+        ("a b A\nb a B\n", {}, "which column holds the samples"),
+        ("a A\nz B\n", {"ignore_absent": True}, "no sample of B"),
         ("x A\n", {}, "none of the samples"),
         ("a A\n", {"pop_ids": ["C"]}, "no deme C"),
     ],
@@ -172,3 +181,32 @@ def test_sample_tables_as_people_save_them(small_vcf, write, text):
 def test_bad_sample_tables(small_vcf, write, text, options, message):
     with pytest.raises(InputError, match=message):
         build_sfs(small_vcf("1 5 A T . . 0/1 0/0"), write("table.txt", text), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "demes"),
+    [
+        ("a North Island\nb South Island\n", ("North Island", "South Island")),
+        ("sample pop\na New York\nb New Jersey\n", ("New York", "New Jersey")),
+        ("a Lake\nb Lake Shore\n", ("Lake", "Lake Shore")),
+        ("a\tNew York\nb\tNew Jersey\n", ("New York", "New Jersey")),
+    ],
+)
+def test_deme_names_keep_their_spaces(small_vcf, write, text, demes):
+    assert build_sfs(small_vcf("1 5 A T . . 0/1 0/0"), write("table.txt", text)).pop_ids == demes
+
+
+@pytest.mark.parametrize("headings", ['"","sample","pop"\n', '"sample","pop"\n', ""])
+def test_row_numbers_are_not_taken_for_samples(write, headings):
+    table = write("table.csv", headings + '"1",2,"A"\n"2",0,"B"\n"3",1,"B"\n"4",3,"B"\n')
+    observed = build_sfs(([[0, 0, 1, 0, 0]], [1]), table, ancestral="ref")
+    assert observed.values[1, 0] == 1
+
+
+def test_absent_samples_can_be_left_out(small_vcf, write):
+    vcf, table = small_vcf("1 5 A T . . 0/1 0/0"), write("table.txt", "gone A\na A\nb A\n")
+    with pytest.raises(InputError, match="--ignore-absent"):
+        build_sfs(vcf, table)
+    observed = build_sfs(vcf, table, ignore_absent=True)
+    assert observed.sample_sizes == (4,)
+    assert "lack gone" in observed.findings[0]

@@ -174,6 +174,39 @@ def test_realsfs(write):
         read_sfs(write("two.sfs", "9.5 4 2 1 1\n" * 2))
 
 
+def test_a_short_folded_realsfs_file(write):
+    path = write("x.sfs", "1e6 1143 667 533 250\n")
+    for options in ({}, {"folded": True}):
+        with pytest.raises(InputError, match="4 genomes unfolded or 8 folded"):
+            read_sfs(path, pop_ids=["A"], **options)
+        spectrum = read_sfs(path, sample_sizes=8, **options)
+        assert (spectrum.shape, spectrum.folded, spectrum.compressed().tolist()) == (
+            (9,),
+            True,
+            [1143, 667, 533, 250],
+        )
+    assert read_sfs(path, folded=False).shape == read_sfs(path, sample_sizes=4).shape == (5,)
+
+
+def test_the_upper_half_says_whether_an_msfs_file_is_folded(write):
+    head = "1 observations\n2\t2 3\n"
+    assert not read_sfs(write("x_MSFS.obs", head + "0 50 20 9 40 6 4 3 15 3 4 0\n")).folded
+    assert read_sfs(write("x_MSFS.obs", head + "0 50 20 0 40 6 0 0 15 0 0 0\n")).folded
+
+
+@pytest.mark.parametrize("options", [{}, {"folded": True}, {"projection": 5}])
+def test_poisson_bootstraps_of_moments_count_their_masked_entries_as_empty(options):
+    np.random.seed(1)
+    data = moments.Spectrum([0, 41, 19, 14, 9, 8, 0, 6, 0])
+    like = load_observed(data, **options)
+    assert read_bootstraps([data.sample() for _ in range(300)], like).mean(0) == pytest.approx(
+        like.values, rel=0.1
+    )
+    data.mask[1] = True
+    with pytest.raises(InputError, match="the same mask"):
+        read_bootstraps([data.sample() for _ in range(30)], like)
+
+
 def test_bootstraps(tmp_path):
     replicates = [random_spectrum((5, 6), seed) for seed in range(3)]
     for i, replicate in enumerate(replicates):

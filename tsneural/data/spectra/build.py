@@ -1,25 +1,29 @@
 """A spectrum and its genomic blocks from variants, in bounded memory.
 
-A site with d derived alleles among c calls adds C(d, k) C(c - d, n - k) / C(c, n) to entry k of n genomes
-(Marth et al. 2004, Genetics 166:351). It stands for 1 / sum(1 / i for i < c) of sequence, in units of
-1 / theta (Watterson 1975, Theor. Popul. Biol. 7:256), which gives the retained fraction.
+A site called in c genomes adds its hypergeometric expectation to the spectrum. It stands for
+1 / sum(1 / i for i < c) of sequence, in units of 1 / theta (Watterson 1975, Theor. Popul. Biol. 7:256),
+which gives the retained fraction.
 
 The projection, the folding and the blocks depend on all the sites. One pass over the source therefore
 reduces each site to a few counts in a temporary file, and a second pass adds those up.
 """
 
-import itertools
 import logging
 import math
+import os
 import tempfile
-from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from tsneural.data.genome import RegionLike, covered_before
-from tsneural.data.spectra.contrasts import NUM_PARTS, ContrastTable, pool_sizes
+from tsneural.data.formats import is_path
+from tsneural.data.genome import Mask, RegionLike
+from tsneural.data.inspection.frequencies import projected_count
+from tsneural.data.inspection.stream import InspectedStream, Treatment, read_inspected
+from tsneural.data.sampling import hypergeometric
+from tsneural.data.spectra.contrasts import NUM_PARTS, ContrastTable
 from tsneural.data.spectra.observed import (
     MAX_BLOCK_ENTRIES,
     Observed,
@@ -27,15 +31,18 @@ from tsneural.data.spectra.observed import (
     cleared,
     corners,
     fold,
-    hypergeometric,
+    noting,
     parse_pop_ids,
     parse_sizes,
 )
+from tsneural.data.spectra.repair import without_counts, without_rare
+from tsneural.data.spectra.survey import Survey
+from tsneural.data.tables import listed
+from tsneural.data.variants.effects import CLASSES
 from tsneural.data.variants.samples import SampleGroup, group_individuals
-from tsneural.data.variants.sites import MULTIALLELIC, REASONS, REPEATED, SiteChunk, SiteStream
-from tsneural.data.variants.sources import open_source
+from tsneural.data.variants.sites import OutOfOrder
+from tsneural.data.variants.sources import open_source, sorted_source
 from tsneural.errors import InputError, whole_number
-from tsneural.jit import jit
 
 logger = logging.getLogger(__name__)
 
@@ -43,96 +50,10 @@ logger = logging.getLogger(__name__)
 BLOCK_LENGTH = 2_000_000
 FEWEST_BLOCKS, MOST_BLOCKS = 20, 100
 FEWEST_USEFUL_BLOCKS = 10
-# A longer stretch without SNPs is taken for a gap in the data, which must not make empty blocks.
-LONGEST_GAP = 100_000
-LONGEST_CONTIG_START = 1_000
 MIN_POLARISED_FRACTION = 0.5
 SPOOL_BYTES = 2**25
 BATCH_ENTRIES = 2**20
-
-
-class _Counts(NamedTuple):
-    """All that a spectrum needs of a chunk of sites."""
-
-    distance: np.ndarray  # along the unmasked genome, from the first site
-    ancestral_known: np.ndarray
-    demes: np.ndarray  # (2, sites, demes): the genomes that are called, and those that are derived
-    pools: np.ndarray  # the same for pools of individuals
-
-
-class _Survey:
-    """The first pass: counts are stored in ``spool``, and the totals are kept that decide their use."""
-
-    def __init__(self, stream: SiteStream, groups: list[SampleGroup], spool: IO[bytes]) -> None:
-        self._stream, self._spool = stream, spool
-        self.pools = [pool_sizes(len(group.individuals)) for group in groups]
-        self._pool_sizes = np.concatenate(self.pools)
-        self._last_pools = np.cumsum([len(own) for own in self.pools])
-        self._last = (-1, 0.0)  # contig and unmasked position
-        self._num_chunks = 0
-        self.num_sites = self.num_known = self.num_contigs = 0
-        self.length = 0.0
-        self.sites_by_called = [np.zeros(1, int) for _ in groups]
-
-    def add(self, sites: SiteChunk) -> None:
-        num_sites, _, ploidy = sites.genotypes.shape
-        genomes = ploidy * self._pool_sizes
-        demes = np.zeros((2, num_sites, len(self.pools)), np.int32)
-        pools = np.empty((2, num_sites, len(genomes)), np.min_scalar_type(genomes.max()))
-        _count_alleles(sites.genotypes.reshape(num_sites, -1), genomes, self._last_pools, demes, pools)
-        for deme, earlier in enumerate(self.sites_by_called):
-            self.sites_by_called[deme] = np.bincount(demes[0, :, deme], minlength=len(earlier))
-            self.sites_by_called[deme][: len(earlier)] += earlier
-        distance = self.length + np.cumsum(self._gaps(sites))
-        self.length = float(distance[-1])
-        self.num_sites += len(distance)
-        self.num_known += int(sites.ancestral_known.sum())
-        self.num_contigs = len(self._stream.contigs)
-        self._num_chunks += 1
-        for array in _Counts(distance, sites.ancestral_known, demes, pools):
-            np.save(self._spool, array)
-
-    def _gaps(self, sites: SiteChunk) -> np.ndarray:
-        positions = sites.positions.copy()
-        is_first = np.diff(sites.contig, prepend=self._last[0]) != 0
-        bounds = [0, *(np.flatnonzero(is_first[1:]) + 1).tolist(), len(positions)]
-        for start, stop in itertools.pairwise(bounds):
-            if len(masked := self._stream.mask.intervals(self._stream.contigs[sites.contig[start]])):
-                positions[start:stop] -= covered_before(masked, positions[start:stop])
-        gaps = np.minimum(np.diff(positions, prepend=self._last[1]), LONGEST_GAP)
-        gaps[is_first] = np.minimum(positions[is_first], LONGEST_CONTIG_START)
-        if not self.num_sites:
-            gaps[0] = 0
-        self._last = (sites.contig[-1], positions[-1])
-        return gaps
-
-    def counts(self) -> Iterator[_Counts]:
-        self._spool.seek(0)
-        for _ in range(self._num_chunks):
-            yield _Counts(*(np.load(self._spool) for _ in _Counts._fields))
-
-
-@jit
-def _count_alleles(
-    genotypes: np.ndarray, genomes: np.ndarray, last_pools: np.ndarray, demes: np.ndarray, pools: np.ndarray
-) -> None:
-    for site in range(len(genotypes)):
-        column = pool = np.uint64(0)  # unsigned, which spares the check for indices from the end
-        for deme, last_pool in enumerate(last_pools):
-            all_called = all_derived = 0
-            while pool < last_pool:
-                called = derived = 0
-                for _ in range(genomes[pool]):
-                    called += genotypes[site, column] >= 0
-                    derived += genotypes[site, column] == 1
-                    column += np.uint64(1)
-                pools[0, site, pool], pools[1, site, pool] = called, derived
-                all_called, all_derived, pool = (
-                    all_called + called,
-                    all_derived + derived,
-                    pool + np.uint64(1),
-                )
-            demes[0, site, deme], demes[1, site, deme] = all_called, all_derived
+FEW_CALLS_QUANTILE = 0.05  # projecting from few calls dilutes a filter the least
 
 
 def build_sfs(
@@ -146,12 +67,20 @@ def build_sfs(
     folded: bool | None = None,
     pop_ids: Any = None,
     num_blocks: int | None = None,
+    sites: Any = None,
+    mask_counts: Any = None,
+    min_allele_count: int | None = None,
+    inbred: bool | None = None,
+    require_reads: bool | None = None,
+    all_sites: bool | None = None,
+    ignore_absent: bool = False,
     progress: bool = False,
 ) -> Observed:
     """Return the site frequency spectrum of variants, with the genomic blocks that standard errors need.
 
     Args:
-        source: a VCF, BCF, VCF Zarr, tree sequence, ``(genotypes, positions)``, or a list of files.
+        source: a VCF, BCF, VCF Zarr, ``.haps`` file, dadi SNP table, tree sequence,
+            ``(genotypes, positions)``, or a list of files.
         demes_of_samples: a sample-to-deme table or dict. Without one, a tree sequence's populations are
             the demes, and other sources are one deme.
         projection: genomes (not individuals) to draw from each deme, as a number, a list or a dict.
@@ -162,6 +91,16 @@ def build_sfs(
         folded: count the minor allele. By default, unless half the sites have an ancestral state.
         pop_ids: the demes to use, in the order of the axes.
         num_blocks: genomic blocks to keep. By default 20 to 100; 0 keeps none.
+        sites: count only the ``"synonymous"``, ``"nonsynonymous"`` or ``"missense"`` SNPs, by VEP's or
+            SnpEff's annotation, or only those in a BED file. The inspection, the default projection and
+            the blocks still follow from all sites, so that the spectra of two classes agree in them.
+        mask_counts: minor allele counts to mask, such as ``[1]`` for singletons.
+        min_allele_count: the least minor allele count that a filter left in the data; 1 for no filter.
+        inbred: whether each individual is one genome, written as a homozygote.
+        require_reads: whether a call of ``0/0`` without reads is missing.
+        all_sites: whether the records give the sequence length. By default the calls are inspected for
+            each of these four, and what is done is logged and kept in ``findings``.
+        ignore_absent: go on without the samples of the table that the data lack.
         progress: count the SNPs read, on standard error.
 
     Returns:
@@ -172,48 +111,85 @@ def build_sfs(
     """
     if num_blocks is not None:
         whole_number("num_blocks", num_blocks, minimum=0)
-    opened = open_source(source)
-    groups = group_individuals(opened, demes_of_samples, parse_pop_ids(pop_ids))
+    treatment = Treatment(min_allele_count, inbred, require_reads, all_sites)
+    effects = CLASSES.get(sites.lower().replace("-", "")) if isinstance(sites, str) else None
+    if sites is not None and not effects and not (is_path(sites) and os.path.exists(sites)):
+        raise InputError(f"sites must be one of {listed(CLASSES)}, or a BED file that exists, not {sites!r}")
+    opened = open_source(source, effects=bool(effects))
+    within = None if sites is None or effects else Mask(sites, bed_offset=opened.first_base)
+    groups, absent = group_individuals(opened, demes_of_samples, parse_pop_ids(pop_ids), ignore_absent)
     names = tuple(group.deme for group in groups) if groups[0].deme else None
     sizes = None if projection is None else parse_sizes("projection", projection, names, len(groups))
-    chosen = np.concatenate([group.individuals for group in groups])
-    stream = SiteStream(opened, chosen, region=region, mask=mask, ancestral=ancestral)
+    members = [group.individuals for group in groups]
+    options = {"region": region, "mask": mask, "ancestral": ancestral, "within": within, "order": "checked"}
     with (
         tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool,
         tqdm(unit=" SNPs", disable=not progress) as bar,
     ):
-        survey = _Survey(stream, groups, spool)
-        for sites in stream:
-            survey.add(sites)
-            shape = (
-                [size + 1 for size in sizes] if sizes else [max(2, len(n)) for n in survey.sites_by_called]
-            )
-            check_size(shape, "the spectrum")
-            bar.update(len(sites.positions))
+
+        def first_pass(stream: InspectedStream) -> Survey:
+            survey = Survey(stream, members, spool, effects or within)
+            for chunk in stream:
+                survey.add(chunk)
+                most = sizes or [max(1, len(counts) - 1) for counts in survey.sites_by_called]
+                check_size([size + 1 for size in most], "the spectrum")
+                bar.update(len(chunk.positions))
+            return survey
+
+        try:
+            stream, survey = read_inspected(first_pass, opened, members, treatment, **options)
+        except OutOfOrder:
+            stream, survey = read_inspected(first_pass, sorted_source(opened), members, treatment, **options)
         if not survey.num_sites:
             raise stream.nothing_left()
-        sizes = _choose_sizes(survey, groups, sizes)
+        if not survey.num_selected:
+            raise InputError(
+                f"none of the {survey.num_sites:,} SNPs of {opened.name} is among the sites {sites}"
+            )
+        sizes = _choose_sizes(survey, stream, groups, sizes)
         folded = _choose_folding(survey, folded, opened.name)
-        blocks, contrasts, retained = _add_up(
-            survey, stream, sizes, folded, _choose_num_blocks(survey, sizes, num_blocks)
-        )
+        observed = _add_up(survey, stream, sizes, folded, _choose_num_blocks(survey, sizes, num_blocks))
     times = tuple(group.time for group in groups)
-    observed = Observed(
-        blocks.sum(axis=0),
-        corners(blocks.shape[1:]),
+    findings = [f"the data lack {listed(absent)}, which the table lists; they are left out"] * bool(absent)
+    observed = replace(
+        observed,
         pop_ids=names,
-        blocks=blocks if len(blocks) > 1 else None,
-        contrasts=contrasts,
-        skipped=dict(+stream.skipped),
-        polarisation=stream.polarisation(survey.num_known, survey.num_sites),
-        retained_fraction=retained,
         sample_times=times if any(times) else None,
+        findings=(*findings, *stream.findings()),
     )
-    observed = cleared(fold(observed) if folded else observed)
-    if not observed.values.any():
+    observed = _act_on_inspection(
+        cleared(fold(observed) if folded else observed), survey, stream, bool(effects)
+    )
+    observed = without_counts(observed, mask_counts)
+    if not observed.values[~observed.mask].any():
         raise InputError(
             f"no SNP of {opened.name} is left with {tuple(sizes)} genomes called; give another projection"
         )
+    for line in observed.findings:
+        logger.warning("%s", line)
+    return observed
+
+
+def _act_on_inspection(
+    observed: Observed, survey: Survey, stream: InspectedStream, by_effect: bool
+) -> Observed:
+    """Mask what a frequency filter touched, and add the sequence length if the records give it."""
+    count, sign = stream.frequency_filter()
+    if count > 1:
+        called = []
+        for size, sites in zip(observed.sample_sizes, survey.sites_by_called, strict=True):
+            used = np.cumsum(sites[size:])
+            called.append(size + int(np.searchsorted(used, FEW_CALLS_QUANTILE * used[-1])))
+        count = projected_count(count, called, observed.sample_sizes)
+        observed = without_rare(observed, stream.source.name, count, sign)
+    if (
+        stream.called.is_known and not by_effect
+    ):  # an annotation does not say which bases could give its effect
+        line = (
+            f"the file has all sites, and calls {stream.called.length:,.0f} bases, so uL is the mutation "
+            "rate times that; all_sites=False (--no-all-sites) records no length"
+        )
+        observed = noting(observed, line, sequence_length=stream.called.length)
     return observed
 
 
@@ -222,7 +198,9 @@ def _harmonic(most_genomes: int) -> np.ndarray:
     return np.concatenate([[0, 0], np.cumsum(1 / np.arange(1, max(most_genomes, 1)))])[: most_genomes + 1]
 
 
-def _choose_sizes(survey: _Survey, groups: list[SampleGroup], asked: list[int] | None) -> list[int]:
+def _choose_sizes(
+    survey: Survey, stream: InspectedStream, groups: list[SampleGroup], asked: list[int] | None
+) -> list[int]:
     sizes = []
     for deme, (group, sites) in enumerate(zip(groups, survey.sites_by_called, strict=True)):
         most = len(sites) - 1
@@ -230,13 +208,14 @@ def _choose_sizes(survey: _Survey, groups: list[SampleGroup], asked: list[int] |
             raise InputError(
                 f"no site has more than {most} genomes called in {group.deme or 'the samples'}; "
                 + ("project to that many or fewer" if most else "leave that deme out")
+                + "".join(f"; {line}" for line in stream.findings())
             )
         sites_with_enough = np.cumsum(sites[::-1])[::-1]
         sizes.append(max(1, int(np.argmax(sites_with_enough * _harmonic(most)))))
     return asked or sizes
 
 
-def _choose_folding(survey: _Survey, folded: bool | None, name: str) -> bool:
+def _choose_folding(survey: Survey, folded: bool | None, name: str) -> bool:
     if folded is None:
         return survey.num_known < MIN_POLARISED_FRACTION * survey.num_sites
     if not folded and not survey.num_known:
@@ -247,7 +226,7 @@ def _choose_folding(survey: _Survey, folded: bool | None, name: str) -> bool:
     return bool(folded)
 
 
-def _choose_num_blocks(survey: _Survey, sizes: list[int], asked: int | None) -> int:
+def _choose_num_blocks(survey: Survey, sizes: list[int], asked: int | None) -> int:
     room = MAX_BLOCK_ENTRIES // math.prod(size + 1 for size in sizes)
     if asked is not None:
         if asked > room:
@@ -261,14 +240,14 @@ def _choose_num_blocks(survey: _Survey, sizes: list[int], asked: int | None) -> 
 
 
 def _add_up(
-    survey: _Survey, stream: SiteStream, sizes: list[int], folded: bool, num_blocks: int
-) -> tuple[np.ndarray, np.ndarray | None, float]:
-    """Return the unfolded blocks and contrasts, and the share of the sequence that their sites stand for."""
+    survey: Survey, stream: InspectedStream, sizes: list[int], folded: bool, num_blocks: int
+) -> Observed:
+    """Return the unfolded spectrum, with the share of the sequence that its sites stand for."""
     blocks = np.zeros((num_blocks, *(size + 1 for size in sizes)))
     harmonic = _harmonic(sum(len(sites) for sites in survey.sites_by_called))
-    whole = retained = 0.0
+    whole, retained, is_projected = 0.0, 0.0, False
     table = ContrastTable(survey.pools, sizes)
-    has_contrasts = table.is_possible and num_blocks >= NUM_PARTS
+    has_contrasts = table.is_possible and num_blocks >= NUM_PARTS and stream.source.has_individuals
     for distance, known, demes, pools in survey.counts():
         called, derived = demes
         is_polarised = known | folded
@@ -287,11 +266,21 @@ def _add_up(
             blocks.reshape(-1), np.ravel_multi_index((block[exact], *derived[exact].T), blocks.shape), 1.0
         )
         _add_projected(blocks, block[drawn], called[drawn], derived[drawn])
+        is_projected |= bool(drawn.any())
         if has_contrasts:
             table.add(block, used, demes, pools)
-    lost = stream.skipped[REASONS[MULTIALLELIC]] + stream.skipped[REASONS[REPEATED]] / 2
-    share = float(retained / whole * survey.num_sites / (survey.num_sites + lost))
-    return blocks, table.contrasts() if has_contrasts else None, share
+    stream.skipped["not among the chosen sites"] += survey.num_sites - survey.num_selected
+    return Observed(
+        blocks.sum(axis=0),
+        corners(blocks.shape[1:]),
+        blocks=blocks if len(blocks) > 1 else None,
+        contrasts=table.contrasts() if has_contrasts else None,
+        skipped=dict(+stream.skipped),
+        polarisation=stream.polarisation(survey.num_known, survey.num_sites),
+        retained_fraction=float(retained / whole * survey.num_sites / (survey.num_sites + stream.num_lost)),
+        inspected=True,
+        projected=is_projected,
+    )
 
 
 def _add_projected(blocks: np.ndarray, block: np.ndarray, called: np.ndarray, derived: np.ndarray) -> None:

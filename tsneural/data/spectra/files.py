@@ -14,7 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsneural.data.spectra.observed import MAX_BLOCK_ENTRIES, MAX_ENTRIES, Observed, check_size, parse_sizes
+from tsneural.data.spectra.observed import (
+    MAX_BLOCK_ENTRIES,
+    MAX_ENTRIES,
+    Observed,
+    beyond_half,
+    check_size,
+    corners,
+    noting,
+    parse_sizes,
+    rarer_than,
+)
 from tsneural.errors import InputError
 from tsneural.files import PathLike, read_text
 
@@ -27,6 +37,10 @@ BLOCKS_PREFIX = "# tsneural-blocks "
 CONTRASTS_PREFIX = "# tsneural-contrasts "
 FORMAT_VERSION = 1
 
+_NOTED = (
+    *("polarisation", "retained_fraction", "sample_times", "skipped", "findings", "inspected"),
+    *("min_allele_count", "sequence_length", "projected"),
+)
 _SEPARATORS = ' \t,;"'
 _FOLDING_WORD = re.compile(r"\b(un)?folded\b", re.IGNORECASE)
 _OBSERVATIONS = re.compile(r'"?([0-9]{1,9})[\s,;]+observation', re.IGNORECASE)
@@ -39,7 +53,9 @@ class SpectrumFile(NamedTuple):
     may_be_summed: bool = False
 
 
-def parse_spectrum_file(path: PathLike, *, pop_ids: Sequence[str] | None, sample_sizes: Any) -> SpectrumFile:
+def parse_spectrum_file(
+    path: PathLike, *, pop_ids: Sequence[str] | None, sample_sizes: Any, folded: bool | None
+) -> SpectrumFile:
     """Read any spectrum file. The keywords give the shape of a file that does not state it."""
     lines = [line.strip() for line in read_text(path, max_characters=MAX_CHARACTERS).split("\n")]
     comments = [line for line in lines if line.startswith(("#", '"#'))]
@@ -61,7 +77,12 @@ def parse_spectrum_file(path: PathLike, *, pop_ids: Sequence[str] | None, sample
         is_header = is_whole and len(first) < len(_numbers(path, rows[1]))
     if is_header:
         return SpectrumFile([_parse_body(path, _shape(path, first), rows[1:])], False)
-    shape = _bare_shape(path, len(first), comments, pop_ids, sample_sizes)
+    shape = _bare_shape(path, first, comments, pop_ids, sample_sizes, folded)
+    if len(shape) == 1 and shape[0] > len(first) == (shape[0] + 1) // 2 and folded is not False:
+        line = f"the {len(first)} values are read as the folded spectrum of {shape[0] - 1} genomes"
+        halves = [_shaped(path, _numbers(path, row), first.shape) for row in rows]
+        padded = [_unmasked(np.pad(half, (0, shape[0] - len(half))), folded=True) for half in halves]
+        return SpectrumFile([noting(spectrum, line) for spectrum in padded], True)
     return SpectrumFile([_unmasked(_shaped(path, _numbers(path, row), shape)) for row in rows], False)
 
 
@@ -123,15 +144,27 @@ def _parse_body(path: PathLike, shape: tuple[int, ...], rows: list[str]) -> Obse
 
 
 def _bare_shape(
-    path: PathLike, length: int, comments: list[str], pop_ids: Sequence[str] | None, sample_sizes: Any
+    path: PathLike,
+    values: np.ndarray,
+    comments: list[str],
+    pop_ids: Sequence[str] | None,
+    sample_sizes: Any,
+    folded: bool | None,
 ) -> tuple[int, ...]:
     if sample_sizes is not None:
         sizes = parse_sizes("sample_sizes", sample_sizes, pop_ids, len(pop_ids) if pop_ids else None)
         return tuple(size + 1 for size in sizes)
     if stated := re.search(r"#SHAPE=<([0-9/]+)>", "\n".join(comments)):  # as winsfs writes it
         return _shape(path, _numbers(path, stated[1].replace("/", " ")))
+    length = len(values)
     is_prime = all(length % factor for factor in range(2, math.isqrt(length) + 1))
     if is_prime or (pop_ids and len(pop_ids) == 1):
+        # Unfolded, the last value counts fixed differences: none, or many. Folded, it is half a class.
+        if folded is not False and length > 2 and 0 < values[-1] < values[-2]:
+            raise InputError(
+                f"{path} has {length:,} values, which may be {length - 1:,} genomes unfolded or "
+                f"{2 * length - 2:,} folded; give the number of genomes (sample_sizes, --sample-sizes)"
+            )
         return (length,)
     raise InputError(
         f"{path} is a bare line of {length:,} values, which does not say how many demes it has; "
@@ -171,7 +204,13 @@ def _parse_fastsimcoal(path: PathLike, count: int, rows: list[str]) -> SpectrumF
         spectra = spectra.transpose(0, 2, 1)  # rows are the later deme
     kinds = re.findall(r"([DM])(?:AF|SFS)", Path(path).name)
     folded = kinds[-1:] == ["M"]
-    return SpectrumFile([_unmasked(part.copy(), folded=folded) for part in spectra], bool(kinds), True)
+    # A margin may count the minor allele of all demes, so only a whole spectrum's upper half can tell.
+    is_misnamed = folded and not columns and bool(spectra[:, beyond_half(shape) & ~corners(shape)].any())
+    observations = [_unmasked(part.copy(), folded=folded and not is_misnamed) for part in spectra]
+    if is_misnamed:
+        line = "the file is named as folded but has counts in its upper half, so it is taken as unfolded; "
+        observations[0] = noting(observations[0], line + "folded=True (--folded) folds it")
+    return SpectrumFile(observations, bool(kinds), True)
 
 
 def _with_notes(path: PathLike, spectrum: Observed, comments: list[str]) -> Observed:
@@ -187,6 +226,11 @@ def _with_notes(path: PathLike, spectrum: Observed, comments: list[str]) -> Obse
         fraction = float(notes["retained_fraction"])
         if not 0 < fraction <= 1 or (times and (len(times) != spectrum.values.ndim or not min(times) >= 0)):
             raise ValueError("a value is out of range")
+        length = notes.get("sequence_length") and float(notes["sequence_length"])
+        if length and not 0 < length < math.inf:
+            raise ValueError("the sequence length is out of range")
+        count = int(notes.get("min_allele_count", 1))
+        findings = tuple(" ".join(line.split()) for line in notes.get("findings", ()))
         blocks, contrasts = _decode_blocks(path, spectrum, int(notes["num_blocks"]), comments), None
         if blocks is not None and notes.get("contrasts"):
             parts, pools = map(int, notes["contrasts"])
@@ -201,6 +245,13 @@ def _with_notes(path: PathLike, spectrum: Observed, comments: list[str]) -> Obse
             polarisation=str(notes["polarisation"]),
             retained_fraction=fraction,
             sample_times=times or None,
+            findings=findings,
+            inspected=bool(notes.get("inspected")),
+            min_allele_count=count
+            if count > 1 and spectrum.mask[rarer_than(spectrum.mask.shape, count)].all()
+            else 1,
+            sequence_length=length or None,
+            projected=bool(notes.get("projected")),
         )
     except InputError:
         raise
@@ -250,11 +301,7 @@ def format_spectrum(observed: Observed) -> Iterator[str]:
         "version": FORMAT_VERSION,
         "num_blocks": 0 if observed.blocks is None else len(observed.blocks),
         "contrasts": None if observed.contrasts is None else observed.contrasts.shape[:2],
-        "polarisation": observed.polarisation,
-        "retained_fraction": observed.retained_fraction,
-        "sample_times": observed.sample_times,
-        "skipped": observed.skipped,
-    }
+    } | {name: getattr(observed, name) for name in _NOTED}
     yield NOTES_PREFIX + json.dumps(notes)
     folding = "folded" if observed.folded else "unfolded"
     yield " ".join([*map(str, observed.values.shape), folding, *(f'"{name}"' for name in names)])

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tsneural.data.inspection.frequencies import projected_count
+from tsneural.data.sampling import hypergeometric
+from tsneural.data.spectra.carrier import carrying
 from tsneural.data.tables import listed
 from tsneural.errors import InputError, whole_number
 from tsneural.optional import import_moments
@@ -32,6 +35,10 @@ class Observed:
         sample_times: generations ago, for each axis, or None if all are 0.
         contrasts: by part of the genome and pool of individuals, what that pool adds to the spectrum.
         findings: a line for each thing that the inspection of the data found, and what it did about it.
+        inspected: whether the inspection has been made or overruled, so that it is not made again.
+        min_allele_count: the entries with a lower minor count are masked, because a filter touched them.
+        sequence_length: the bases called, if an all-sites VCF gave them. ``uL`` is the rate times this.
+        projected: whether any count is an expectation over draws of fewer genomes.
 
     Example:
         >>> observed = tsneural.build_sfs("calls.vcf.gz", "demes.tsv")
@@ -49,6 +56,10 @@ class Observed:
     sample_times: tuple[float, ...] | None = None
     contrasts: np.ndarray | None = None
     findings: tuple[str, ...] = ()
+    inspected: bool = False
+    min_allele_count: int = 1
+    sequence_length: float | None = None
+    projected: bool = False
 
     @property
     def sample_sizes(self) -> tuple[int, ...]:
@@ -57,11 +68,17 @@ class Observed:
 
     @property
     def spectrum(self) -> Any:
-        """A fresh ``moments.Spectrum``."""
+        """A fresh ``moments.Spectrum``, from which ``fit`` and ``write_sfs`` recover the rest of this."""
         pop_ids = list(self.pop_ids) if self.pop_ids else None
-        return import_moments().Spectrum(
+        spectrum = import_moments().Spectrum(
             self.values.copy(), mask=self.mask.copy(), data_folded=self.folded, pop_ids=pop_ids
         )
+        return carrying(spectrum, self)
+
+
+def noting(observed: Observed, line: str, **fields: Any) -> Observed:
+    """Return ``observed`` with one more finding, and with other ``fields``."""
+    return replace(observed, findings=tuple(dict.fromkeys((*observed.findings, line))), **fields)
 
 
 def check_size(shape: Sequence[int], name: str) -> None:
@@ -82,6 +99,15 @@ def beyond_half(shape: Sequence[int]) -> np.ndarray:
 def _excess(shape: Sequence[int]) -> np.ndarray:
     """Return by how many copies the counted allele outnumbers the other in each entry."""
     return np.asarray(sum(np.ix_(*(2 * np.arange(length) - (length - 1) for length in shape))))
+
+
+def minor_totals(shape: Sequence[int]) -> np.ndarray:
+    """Return the copies of the rarer allele, over all demes, in each entry."""
+    return (sum(shape) - len(shape) - np.abs(_excess(shape))) // 2
+
+
+def rarer_than(shape: Sequence[int], count: int) -> np.ndarray:
+    return minor_totals(shape) < count
 
 
 def corners(shape: Sequence[int]) -> np.ndarray:
@@ -148,20 +174,6 @@ def fold(observed: Observed) -> Observed:
     return _transformed(observed, folded, mask=mask, folded=True)
 
 
-def hypergeometric(called: np.ndarray, derived: np.ndarray, size: int) -> np.ndarray:
-    """Return, for each site, the chance of each derived count among ``size`` of its ``called`` genomes."""
-    log_factorial = np.array([math.lgamma(n + 1) for n in range(int(called.max()) + 1)])
-
-    def log_choose(n: np.ndarray, k: Any) -> np.ndarray:
-        within = np.clip(k, 0, n)
-        ways = log_factorial[n] - log_factorial[within] - log_factorial[n - within]
-        return np.where(within == k, ways, -np.inf)
-
-    called, derived, drawn = called[:, None], derived[:, None], np.arange(size + 1)
-    ways = log_choose(derived, drawn) + log_choose(called - derived, size - drawn)
-    return np.exp(ways - log_choose(called, size))
-
-
 def project(observed: Observed, sizes: Sequence[int]) -> Observed:
     """Return the expected spectrum of fewer genomes. An axis projected to 0 is summed out."""
     if any(size > whole for size, whole in zip(sizes, observed.sample_sizes, strict=True)):
@@ -173,22 +185,50 @@ def project(observed: Observed, sizes: Sequence[int]) -> Observed:
         for axis, size, whole in zip(range(-len(sizes), 0), sizes, observed.sample_sizes, strict=True):
             if size < whole:
                 weights = hypergeometric(np.full(whole + 1, whole), np.arange(whole + 1), size)
-                values = np.moveaxis(np.moveaxis(values, axis, -1) @ weights, -1, axis)
+                values = _along(values, axis, weights)
         return values.squeeze(tuple(axis - len(sizes) for axis, size in enumerate(sizes) if size == 0))
 
     def kept(labels: tuple | None) -> tuple | None:
         return labels and tuple(label for label, size in zip(labels, sizes, strict=True) if size)
 
-    mask = projected(_own_mask(observed).astype(float)) > 0
+    # What a filter removed reaches only the entries that it would have given a noticeable share.
+    mask = _own_mask(observed) & ~rarer_than(observed.mask.shape, observed.min_allele_count)
+    mask = projected(mask.astype(float)) > 0
+    count = projected_count(observed.min_allele_count, observed.sample_sizes, sizes)
+    is_drawn = any(0 < size < whole for size, whole in zip(sizes, observed.sample_sizes, strict=True))
     result = _transformed(
         observed,
         projected,
-        mask=mask | corners(mask.shape),
+        mask=mask | rarer_than(mask.shape, count),
+        min_allele_count=count,
+        projected=observed.projected or is_drawn,
         folded=False,
         pop_ids=kept(observed.pop_ids),
         sample_times=kept(observed.sample_times),
     )
     return fold(result) if observed.folded else result
+
+
+def halved(observed: Observed, axes: Sequence[int]) -> Observed:
+    """Return the spectrum of one genome from each homozygote. An odd count has one heterozygote."""
+
+    def change(values: np.ndarray) -> np.ndarray:
+        for axis in axes:
+            size = observed.sample_sizes[axis]
+            weights = np.maximum(1 - np.abs(np.arange(size + 1)[:, None] / 2 - np.arange(size // 2 + 1)), 0)
+            values = _along(values, axis - observed.values.ndim, weights)
+        return values
+
+    evens = tuple(slice(None, None, 1 + (axis in axes)) for axis in range(observed.values.ndim))
+    mask = _own_mask(observed)[evens]
+    result = _transformed(
+        replace(observed, contrasts=None), change, mask=mask | corners(mask.shape), folded=False
+    )
+    return fold(result) if observed.folded else result
+
+
+def _along(values: np.ndarray, axis: int, weights: np.ndarray) -> np.ndarray:
+    return np.moveaxis(np.moveaxis(values, axis, -1) @ weights, -1, axis)
 
 
 def with_axes(observed: Observed, pop_ids: tuple[str, ...], name: str) -> Observed:
@@ -199,16 +239,21 @@ def with_axes(observed: Observed, pop_ids: tuple[str, ...], name: str) -> Observ
     if not set(pop_ids) <= set(own):
         has = f"the demes {listed(own)}" if own else f"{observed.values.ndim} unnamed axes"
         raise InputError(f"{name} has {has}, which do not match {listed(pop_ids)}; correct the names")
-    sizes = [size if deme in pop_ids else 0 for deme, size in zip(own, observed.sample_sizes, strict=True)]
-    observed = project(observed, sizes)
-    own = observed.pop_ids or ()
-    order = sorted(range(len(own)), key=lambda axis: pop_ids.index(own[axis]))
-    times, last = observed.sample_times, range(-len(own), 0)
+    return select_axes(
+        observed, [axis for deme in pop_ids for axis, label in enumerate(own) if label == deme]
+    )
+
+
+def select_axes(observed: Observed, axes: Sequence[int]) -> Observed:
+    """Return the spectrum of these axes, in this order, with the others summed out."""
+    observed = project(observed, [size * (axis in axes) for axis, size in enumerate(observed.sample_sizes)])
+    order = [sorted(axes).index(axis) for axis in axes]
+    names, times, last = observed.pop_ids, observed.sample_times, range(-len(order), 0)
     return _transformed(
         observed,
         lambda values: np.moveaxis(values, [last[axis] for axis in order], last),
         mask=observed.mask.transpose(order).copy(),
-        pop_ids=tuple(own[axis] for axis in order),
+        pop_ids=names and tuple(names[axis] for axis in order),
         sample_times=tuple(times[axis] for axis in order) if times and any(times) else None,
     )
 

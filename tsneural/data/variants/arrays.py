@@ -18,6 +18,7 @@ from tsneural.data.variants.records import (
     Records,
     Source,
     describe_letters,
+    letters_of,
     records_per_chunk,
 )
 from tsneural.errors import InputError
@@ -125,10 +126,13 @@ def _read_zarr(
             if "call_genotype_phased" in group:
                 unphased = ~_load(group, "call_genotype_phased", rows, chosen).astype(bool)
             letters = np.zeros((len(positions), MAX_ALLELES), np.uint8)
-            alleles = _letters(_load(group, "variant_allele", rows)[:, : MAX_ALLELES - 1])
+            texts = _load(group, "variant_allele", rows)[:, : MAX_ALLELES - 1]
+            alleles = letters_of(texts)
             letters[:, : alleles.shape[1]] = alleles
             _check_chunks(name, genotypes, calls, letters)
-            states = _letters(_load(group, ancestral, rows)) if ancestral else np.zeros(len(calls), np.uint8)
+            states = (
+                letters_of(_load(group, ancestral, rows)) if ancestral else np.zeros(len(calls), np.uint8)
+            )
             run_starts = np.flatnonzero(np.diff(contig, prepend=-1))
             yield Records(
                 [contigs[i] if contigs else "" for i in contig[run_starts]],
@@ -138,7 +142,23 @@ def _read_zarr(
                 *describe_letters(letters, states.reshape(len(positions), -1)[:, 0]),
                 calls.astype(np.int8, order="C"),
                 np.ascontiguousarray(unphased),
+                _no_reads(group, rows, chosen, unphased | (calls[:, :, 1:] == ABSENT).all(axis=2)),
+                _reference_span(group, rows, texts),
             )
+
+
+def _no_reads(group: Any, rows: slice, chosen: np.ndarray, lacks_phase: np.ndarray) -> np.ndarray | None:
+    depths = [name for name in ("call_DP", "call_AD") if name in group]
+    if not depths or any(f"call_{key}" in group for key in ("DS", "GP", "HDS")):
+        return None
+    most = [_load(group, name, rows, chosen).reshape(*lacks_phase.shape, -1).max(axis=2) for name in depths]
+    return lacks_phase & (np.max(most, axis=0) == 0)
+
+
+def _reference_span(group: Any, rows: slice, alleles: np.ndarray) -> np.ndarray:
+    is_reference = np.isin(_strings(alleles[:, 1:2]), ("", ".", "<*>", "<NON_REF>")).all(axis=1)
+    lengths = _load(group, "variant_length", rows) if "variant_length" in group else 1
+    return is_reference * np.maximum(lengths, 1, dtype=np.int64)
 
 
 def _check_chunks(name: str, genotypes: Any, calls: np.ndarray, letters: np.ndarray) -> None:
@@ -161,12 +181,3 @@ def _passed(group: Any, rows: slice, size: int) -> np.ndarray:
 
 def _strings(values: np.ndarray) -> np.ndarray:
     return np.array(values.tolist(), dtype=str)
-
-
-def _letters(values: np.ndarray) -> np.ndarray:
-    """Return the upper-case code of each string that is one letter, or is like ``t|||``, and 0 for others."""
-    codes = np.array(values.tolist(), dtype="U2")[..., None].view(np.uint32)
-    first, second = codes[..., 0], codes[..., 1]
-    is_letter = (first < 128) & (first != ord(".")) & ((second == 0) | (second == ord("|")))
-    upper = np.where((first >= ord("a")) & (first <= ord("z")), first - 32, first)
-    return np.where(is_letter, upper, 0).astype(np.uint8)

@@ -1,6 +1,6 @@
 """The one form in which every source of variants hands over its records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +36,14 @@ class Records(NamedTuple):
     ancestral: np.ndarray  # int8: the index of the ancestral allele, or MISSING
     calls: np.ndarray  # int8 (records, individuals, ploidy)
     unphased: np.ndarray  # bool (records, individuals)
+    no_reads: np.ndarray | None = None  # the same: a depth of 0, and neither a phase nor a dosage
+    reference_span: np.ndarray | None = None  # the bases of a record that lists no other allele, else 0
+    effects: np.ndarray | None = None  # int8 (records, MAX_ALLELES), on proteins, if they were asked for
+
+    def runs(self) -> Iterator[tuple[str, slice]]:
+        """Yield each run of records on one contig."""
+        bounds = [*self.contig_starts.tolist(), len(self.positions)]
+        return zip(self.contigs, map(slice, bounds[:-1], bounds[1:], strict=True), strict=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,9 @@ class Source:
     demes: tuple[str, ...] | None = None  # of each individual, if the source says
     times: tuple[float, ...] | None = None  # at which each individual was sampled
     time_units: str = "generations"
+    has_individuals: bool = True  # False if they are made up, for a source of allele counts
+    parts: tuple[Source, ...] = ()  # if it is several files, read in turn
+    unsorted: Source | None = None  # the same records as they come, if this source sorts them
 
 
 def records_per_chunk(num_genomes: int) -> int:
@@ -65,6 +76,37 @@ def _kinds_of_letters() -> np.ndarray:
 
 
 _KIND_OF_LETTER = _kinds_of_letters()
+
+
+def letters_of(values: Sequence | np.ndarray) -> np.ndarray:
+    """Return the upper-case code of each string that is one letter, or is like ``t|||``, and 0 for others."""
+    codes = np.array(values.tolist() if isinstance(values, np.ndarray) else values, dtype="U2")
+    first, second = np.moveaxis(codes[..., None].view(np.uint32), -1, 0)
+    is_letter = (first < 128) & (first != ord(".")) & ((second == 0) | (second == ord("|")))
+    upper = np.where((first >= ord("a")) & (first <= ord("z")), first - 32, first)
+    return np.where(is_letter, upper, 0).astype(np.uint8)
+
+
+def snp_records(
+    contigs: Sequence[str],
+    positions: Sequence[float],
+    alleles: Sequence,
+    calls: np.ndarray,
+    unphased: np.ndarray,
+) -> Records:
+    """Return the rows of a text file. Each has two ``alleles`` and then the ancestral one, or ""."""
+    starts = [row for row, contig in enumerate(contigs) if row == 0 or contig != contigs[row - 1]]
+    given, letters = letters_of(alleles), np.zeros((len(calls), MAX_ALLELES), np.uint8)
+    letters[:, :2] = given[:, :2]
+    return Records(
+        [contigs[row] for row in starts],
+        np.array(starts),
+        np.array(positions, dtype=float),
+        np.ones(len(calls), bool),
+        *describe_letters(letters, given[:, 2]),
+        np.ascontiguousarray(calls),
+        np.ascontiguousarray(unphased),
+    )
 
 
 def describe_letters(letters: np.ndarray, ancestral: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
-"""Sample lists and sample-to-deme tables."""
+"""Choosing individuals, and grouping them by deme."""
 
 import os
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,11 +11,10 @@ import numpy as np
 from tsneural.data.formats import is_path
 from tsneural.data.tables import Table, listed
 from tsneural.data.variants.records import Source
+from tsneural.data.variants.sample_table import SAMPLE_HEADING, is_heading, read_sample_table
 from tsneural.errors import InputError
 from tsneural.files import PathLike
 
-SAMPLE_HEADING = re.compile(r"(sample|individual|indiv|ind|i)?s?(id|name)?s?")
-DEME_HEADING = re.compile(r"(deme|pop|population|group)s?(id|name|code)?s?")
 # What tskit calls units that are, or are by custom, generations.
 GENERATIONS = ("generations", "ticks", "unknown")
 
@@ -45,13 +43,13 @@ def choose_individuals(source: Source, samples: Any) -> np.ndarray:
     return index_of(source, [str(name) for name in samples], "the sample list")
 
 
-def index_of(source: Source, names: Sequence[str], origin: str) -> np.ndarray:
+def index_of(source: Source, names: Sequence[str], origin: str, remedy: str = "leave them out") -> np.ndarray:
     """Return where each name stands among the source's individuals."""
     counts = Counter(source.individuals)
     if unknown := [name for name in names if name not in counts]:
         raise InputError(
             f"{origin} names {listed(unknown)}, which {source.name} lacks (it has "
-            f"{listed(source.individuals, 3)}); correct the names or leave them out"
+            f"{listed(source.individuals, 3)}); correct the names or {remedy}"
         )
     if repeated := [name for name, count in Counter(names).items() if count > 1 or counts[name] > 1]:
         raise InputError(f"the samples {listed(repeated)} are named more than once; give each its own name")
@@ -61,29 +59,31 @@ def index_of(source: Source, names: Sequence[str], origin: str) -> np.ndarray:
     return np.array([places[name] for name in names])
 
 
-def _is_heading(cell: str, heading: re.Pattern[str]) -> bool:
-    word = "".join(filter(str.isalnum, cell.lower()))
-    return len(word) > 1 and bool(heading.fullmatch(word))
-
-
 def _read_list(path: PathLike, known: set[str]) -> list[str]:
     names: list[str] = []
     for _, cells in Table(path, min_columns=1):
         name = next((cell for cell in [*cells, *cells[0].split()] if cell in known), None)
-        is_title = name is None and (" " in cells[0] or _is_heading(cells[0], SAMPLE_HEADING))
+        is_title = name is None and (" " in cells[0] or is_heading(cells[0], SAMPLE_HEADING))
         if names or not is_title:
             names.append(name or cells[0])
     return names
 
 
-def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None) -> list[SampleGroup]:
-    """Return the individuals by deme and time, with demes in the order of ``pop_ids`` or else of the table.
+def group_individuals(
+    source: Source, table: Any, pop_ids: Sequence[str] | None, ignore_absent: bool = False
+) -> tuple[list[SampleGroup], list[str]]:
+    """Return the individuals by deme and time, and the samples that ``ignore_absent`` left out.
 
-    ``table`` is a file, a dict from sample to deme or from deme to samples, or None for the source's own.
+    Demes are in the order of ``pop_ids`` or else of the table. ``table`` is a file, a dict from sample to
+    deme or from deme to samples, or None for the source's own.
     """
+    if table is not None and not source.has_individuals:
+        raise InputError(
+            f"{source.name} has counts by deme and no samples; choose demes with pop_ids (--pop-ids)"
+        )
     origin = os.fspath(table) if is_path(table) else source.name if table is None else "the sample table"
     if table is not None:
-        pairs = _read_table(table, source) if is_path(table) else _pairs(table)
+        pairs = read_sample_table(table, source) if is_path(table) else _pairs(table)
     elif source.demes:
         pairs = list(zip(source.individuals, source.demes, strict=True))
     elif len(pop_ids or ()) > 1:
@@ -103,16 +103,28 @@ def group_individuals(source: Source, table: Any, pop_ids: Sequence[str] | None)
     if unknown := [deme for deme in pop_ids or () if deme not in members]:
         raise InputError(f"{origin} has no deme {listed(unknown)}; its demes are {listed(members)}")
     members = {deme: members[deme] for deme in pop_ids or members}
-    indices = index_of(source, [sample for samples in members.values() for sample in samples], origin)
+    known = set(source.individuals)
+    absent = [sample for samples in members.values() for sample in samples if sample not in known]
+    if ignore_absent:
+        members = {
+            deme: [sample for sample in samples if sample in known] for deme, samples in members.items()
+        }
+        if empty := [deme for deme, samples in members.items() if not samples]:
+            raise InputError(
+                f"{source.name} has no sample of {listed(empty)}; choose the other demes (--pop-ids)"
+            )
+    names = [sample for samples in members.values() for sample in samples]
+    indices = index_of(source, names, origin, "pass ignore_absent=True (--ignore-absent)")
     times = np.array(source.times) if source.times else np.zeros(len(source.individuals))
     if times[indices].any() and source.time_units not in GENERATIONS:
         raise InputError(f"{source.name} dates its samples in {source.time_units}; rescale it to generations")
     ends = np.cumsum([len(samples) for samples in members.values()])
-    return [
+    groups = [
         SampleGroup(deme, time, individuals[times[individuals] == time])
         for deme, individuals in zip(members, np.split(indices, ends[:-1]), strict=True)
         for time in np.unique(times[individuals]).tolist()
     ]
+    return groups, absent
 
 
 def _plain_spelling(deme: str) -> str:
@@ -125,45 +137,3 @@ def _pairs(table: Any) -> list[tuple[str, str]]:
     if all(isinstance(value, Iterable) and not isinstance(value, str) for value in table.values()):
         return [(str(sample), str(deme)) for deme, samples in table.items() for sample in samples]
     return [(str(sample), str(deme)) for sample, deme in table.items()]
-
-
-def _read_table(path: PathLike, source: Source) -> list[tuple[str, str]]:
-    known = set(source.individuals)
-    rows = list(Table(path, min_columns=2))
-    matches = Counter(column for _, cells in rows for column, cell in enumerate(cells) if cell in known)
-    if not matches:
-        raise InputError(
-            f"{path} names none of the samples of {source.name} ({listed(source.individuals, 3)}); "
-            "give one sample and its deme on each line"
-        )
-    # PLINK's tables may hold the name twice, as family and as individual.
-    name_columns = sorted(column for column, count in matches.items() if count == max(matches.values()))
-    sample_column = name_columns[0]
-    first = next(i for i, (_, cells) in enumerate(rows) if known.intersection(cells[sample_column:][:1]))
-    # Rows above the first known sample are titles and headings, or samples that are misspelt.
-    width = len(rows[first][1])
-    titles = [i for i, (_, cells) in enumerate(rows[:first]) if len(cells) != width or _has_heading(cells)]
-    start = max(titles, default=-1) + 1
-    deme_column = _deme_column(path, rows[start - 1][1] if start else [], rows[first][1], name_columns)
-    pairs: list[tuple[str, str]] = []
-    for number, cells in rows[start:]:
-        sample, deme = ("".join(cells[column:][:1]) for column in (sample_column, deme_column))
-        if not sample or not deme:
-            raise InputError(f"{path}, line {number}: expected a sample and its deme, found {listed(cells)}")
-        pairs.append((sample, deme))
-    return pairs
-
-
-def _has_heading(cells: list[str]) -> bool:
-    return any(_is_heading(cell, SAMPLE_HEADING) or _is_heading(cell, DEME_HEADING) for cell in cells)
-
-
-def _deme_column(path: PathLike, headings: list[str], row: list[str], name_columns: list[int]) -> int:
-    for column, cell in enumerate(headings):
-        # R gives its row names no heading.
-        if _is_heading(cell, DEME_HEADING) and len(row) - len(headings) in (0, 1) and len(headings) > 1:
-            return column + len(row) - len(headings)
-    others = [column for column, cell in enumerate(row) if cell and column not in name_columns]
-    if len(others) > 1 and others[0] < name_columns[0]:
-        raise InputError(f"{path}: cannot tell which column holds the demes; give it the heading 'deme'")
-    return others[0] if others else name_columns[0] + 1

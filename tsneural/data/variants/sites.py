@@ -3,12 +3,13 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tsneural.data.genome import Mask, RegionLike, locate, parse_region
 from tsneural.data.tables import listed
+from tsneural.data.variants.effects import effect_between
 from tsneural.data.variants.records import ABSENT, DELETED, MAX_ALLELES, MISSING, NOT_A_BASE, Records, Source
 from tsneural.errors import InputError
 from tsneural.jit import jit
@@ -26,6 +27,10 @@ REASONS = {
 ANCESTRAL_CHOICES = ("given", "ref", "unknown")
 
 
+class OutOfOrder(InputError):
+    """The positions of a contig fall, or its records lie apart."""
+
+
 class SiteChunk(NamedTuple):
     """Biallelic sites that vary among the chosen individuals."""
 
@@ -35,23 +40,36 @@ class SiteChunk(NamedTuple):
     ancestral_known: np.ndarray
     genotypes: np.ndarray  # int8 (sites, individuals, ploidy): 0, 1, MISSING or ABSENT
     unphased: np.ndarray  # bool (sites, individuals)
+    effects: np.ndarray  # int8: on a protein, if the source was asked for them
 
 
 class SiteStream:
-    """The usable sites of a source. ``contigs`` and ``skipped`` fill as it is iterated over."""
+    """The usable sites of a source. ``contigs`` and ``skipped`` fill as it is iterated over.
+
+    If the ``order`` is "trusted", reading stops at the region's end. If it is "checked", all records are
+    read, since a later one may lie in the region. If it is "any", it is not looked at.
+    """
 
     def __init__(
-        self, source: Source, chosen: np.ndarray, *, region: RegionLike, mask: Any, ancestral: str
+        self,
+        source: Source,
+        chosen: np.ndarray,
+        *,
+        region: RegionLike = None,
+        mask: Any = None,
+        ancestral: str,
+        order: Literal["trusted", "checked", "any"] = "trusted",
     ) -> None:
         if not isinstance(ancestral, str) or ancestral not in ANCESTRAL_CHOICES:
             raise InputError(f"ancestral must be one of {listed(ANCESTRAL_CHOICES)}, not {ancestral!r}")
         self.source = source
         self.region = parse_region(region, source.contig_lengths)
-        self.mask = Mask(mask, bed_offset=source.first_base)
+        self.mask = mask if isinstance(mask, Mask) else Mask(mask, bed_offset=source.first_base)
         self.contigs: list[str] = []
         self.skipped: Counter[str] = Counter()
-        self._chosen = chosen
-        self._ancestral = ancestral
+        self.chosen = chosen
+        self.num_lost = 0  # mutations at the sites that were skipped for having several
+        self._ancestral, self._order = ancestral, order
         self._seen: dict[str, None] = {}  # every contig met so far, in the region or not
         self._index_of: dict[str, int] = {}
         self._last_position: dict[str, float] = {}
@@ -60,9 +78,9 @@ class SiteStream:
     def __iter__(self) -> Iterator[SiteChunk]:
         # A chunk waits for the next one, whose first site may repeat its last position.
         waiting = None
-        with contextlib.closing(self.source.read(self._chosen, self.region)) as chunks:  # type: ignore[type-var]
+        with contextlib.closing(self.source.read(self.chosen, self.region)) as chunks:  # type: ignore[type-var]
             for records in chunks:
-                sites = self._sites(records)
+                sites = self._sites(records, *self._place_all(records))
                 if len(sites.positions):
                     repeats = _repeats(sites)
                     if waiting is not None:
@@ -74,7 +92,7 @@ class SiteStream:
                             earlier_repeats[-1] = repeats[0] = True
                         yield from self._without(*waiting)
                     waiting = sites, repeats
-                if self._is_past_region:
+                if self._is_past_region and self._order == "trusted":
                     break
         if waiting is not None:
             yield from self._without(*waiting)
@@ -107,30 +125,42 @@ class SiteStream:
     def _without(self, sites: SiteChunk, repeats: np.ndarray) -> Iterator[SiteChunk]:
         if repeats.any():
             self.skipped[REASONS[REPEATED]] += int(repeats.sum())
+            # A copy of a record is not another mutation.
+            later = 1 + np.flatnonzero(repeats[:-1] & repeats[1:])
+            is_copy = sites.positions[later] == sites.positions[later - 1]
+            for field in (sites.alleles, sites.genotypes.reshape(len(repeats), -1)):
+                is_copy &= (field[later] == field[later - 1]).all(axis=1)
+            self.num_lost += int(repeats.sum() - is_copy.sum())
             sites = SiteChunk(*(field[~repeats] for field in sites))
         if len(sites.positions):
             yield sites
 
-    def _sites(self, records: Records) -> SiteChunk:
+    def _place_all(self, records: Records) -> tuple[np.ndarray, np.ndarray]:
+        """Return each record's contig, and the verdict on it before its calls are seen."""
         verdicts = np.where(records.passed, KEPT, FILTERED)
         contig = np.empty(len(verdicts), np.int64)
-        bounds = [*records.contig_starts.tolist(), len(verdicts)]
-        for name, start, stop in zip(records.contigs, bounds, bounds[1:], strict=False):
-            run = slice(start, stop)
+        for name, run in records.runs():
             contig[run] = self._place(name or self.region.contig, records.positions[run], verdicts[run])
+        return contig, verdicts
+
+    def _sites(self, records: Records, contig: np.ndarray, verdicts: np.ndarray) -> SiteChunk:
+        """Return the usable sites, and complete the ``verdicts``."""
         ancestral = records.ancestral
         if self._ancestral != "given":
             ancestral = np.full_like(ancestral, 0 if self._ancestral == "ref" else MISSING)
         pairs = np.empty((len(verdicts), 2), np.int64)
         genotypes = np.empty_like(records.calls)
         flat = len(verdicts), -1
-        _recode(
+        self.num_lost += _recode(
             records.calls.reshape(flat), records.kinds, ancestral, verdicts, pairs, genotypes.reshape(flat)
         )
         counts = np.bincount(verdicts, minlength=REPEATED + 1)
         self.skipped.update({reason: int(counts[code]) for code, reason in REASONS.items() if counts[code]})
         kept = np.flatnonzero(verdicts == KEPT)
         pairs = pairs[: len(kept)]
+        effects = np.zeros(len(kept), np.int8)
+        if records.effects is not None:
+            effects = effect_between(records.effects[kept], pairs)
         return SiteChunk(
             contig[kept],
             records.positions[kept],
@@ -138,6 +168,7 @@ class SiteStream:
             pairs[:, 0] == ancestral[kept],
             genotypes[: len(kept)],
             records.unphased[kept],
+            effects,
         )
 
     def _place(self, contig: str, positions: np.ndarray, verdicts: np.ndarray) -> int:
@@ -147,9 +178,15 @@ class SiteStream:
             verdicts[:] = OUTSIDE
             return -1
         falls = positions[1:][positions[1:] < positions[:-1]]
-        if len(falls) or positions[0] < self._last_position.get(contig, 0):
+        has_returned = contig in self._index_of and contig != self.contigs[-1] and not self.source.parts
+        if self._order != "any" and (
+            len(falls) or has_returned or positions[0] < self._last_position.get(contig, 0)
+        ):
             place = f"{contig}:" * bool(contig) + f"{falls[0] if len(falls) else positions[0]:.15g}"
-            raise InputError(f"{self.source.name} is out of order at {place}; sort it (bcftools sort)")
+            remedy = "sort it (bcftools sort)"
+            if self.source.parts and self.source.unsorted:
+                remedy = "give files that do not overlap, in the order of their positions"
+            raise OutOfOrder(f"{self.source.name} is out of order at {place}; {remedy}")
         self._last_position[contig] = positions[-1]
         if contig not in self._index_of:
             self._index_of[contig] = len(self.contigs)
@@ -176,9 +213,12 @@ def _recode(
     verdicts: np.ndarray,
     pairs: np.ndarray,
     genotypes: np.ndarray,
-) -> None:
-    """Judge records by the alleles that the calls carry, and pack the kept ones' alleles and genotypes."""
-    row = 0
+) -> int:
+    """Judge records by the alleles that the calls carry, and pack the kept ones' alleles and genotypes.
+
+    Return the fewest mutations that explain the records with more than two alleles.
+    """
+    row = num_lost = 0
     for record in range(len(calls)):
         if verdicts[record] != KEPT:
             continue
@@ -201,6 +241,7 @@ def _recode(
             verdicts[record] = NOT_SNP
         elif num_bases > 2:
             verdicts[record] = MULTIALLELIC
+            num_lost += num_bases - 1
         else:
             if ancestral[record] == second:
                 first, second = second, first
@@ -209,3 +250,4 @@ def _recode(
                 call = calls[record, column]
                 genotypes[row, column] = 0 if call == first else 1 if call == second else min(call, MISSING)
             row += 1
+    return num_lost

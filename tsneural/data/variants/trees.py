@@ -1,6 +1,7 @@
 """Tree sequences as a source of records."""
 
 import functools
+import itertools
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -69,7 +70,9 @@ def group_samples(ts: tskit.TreeSequence) -> tuple[tuple[str, ...], list[list[in
         groups.setdefault(int(owners[node]) if owners[node] != tskit.NULL else -1 - node, []).append(node)
     names = [_name(ts.individual(owner).metadata) if owner >= 0 else None for owner in groups]
     if None in names or len(set(names)) < len(names):
-        names = [f"tsk_{i}" for i in range(len(groups))]  # as in the VCF that tskit writes
+        # As in the VCF that tskit writes, which numbers individuals by their rows.
+        spare = itertools.count(ts.num_individuals)
+        names = [f"tsk_{owner if owner >= 0 else next(spare)}" for owner in groups]
     return tuple(map(str, names)), list(groups.values())
 
 
@@ -85,18 +88,31 @@ def _population_name(ts: tskit.TreeSequence, population: int) -> str:
     return _name(ts.population(population).metadata) or f"pop_{population}"
 
 
+def coordinates_of(ts: tskit.TreeSequence) -> tuple[str, int]:
+    """Return the contig's name, or "", and the position of its first base.
+
+    Trees that were inferred from a VCF keep its positions, which count from 1.
+    """
+    record = ts.metadata.get("tsneural") if isinstance(ts.metadata, dict) else None
+    if isinstance(record, dict) and isinstance(contig := record.get("contig"), str):
+        return contig, int(bool(record.get("first_base", contig)))
+    metadata = ts.individual(0).metadata if ts.num_individuals else None
+    return "", int(isinstance(metadata, dict) and "variant_data_sample_id" in metadata)  # tsinfer's
+
+
 def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
     names, nodes = group_samples(ts)
     first_nodes = np.array([group[0] for group in nodes], dtype=int)
     populations = ts.nodes_population[first_nodes].tolist()
     deme_of = {population: _population_name(ts, population) for population in set(populations)}
+    contig, first_base = coordinates_of(ts)
     return Source(
         name,
         names,
-        functools.partial(_read, ts, nodes),
+        functools.partial(_read, ts, contig, nodes),
         "the tree sequence",
-        {"": ts.sequence_length},
-        first_base=0,
+        {contig: ts.sequence_length},
+        first_base=first_base,
         demes=None if set(populations) == {tskit.NULL} else tuple(map(deme_of.__getitem__, populations)),
         times=tuple(ts.nodes_time[first_nodes].tolist()),
         time_units=ts.time_units,
@@ -120,12 +136,12 @@ def sample_nodes_by_deme(
         >>> [(deme, time, nodes)] = tsneural.data.sample_nodes_by_deme(ts, pop_ids=["CEU"])
     """
     _, nodes = group_samples(ts)
-    groups = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
+    groups, _ = group_individuals(open_trees(ts, "the tree sequence"), demes_of_samples, pop_ids)
     return [(deme, time, np.concatenate([nodes[i] for i in members])) for deme, time, members in groups]
 
 
 def _read(
-    ts: tskit.TreeSequence, nodes: list[list[int]], chosen: np.ndarray, region: Region
+    ts: tskit.TreeSequence, contig: str, nodes: list[list[int]], chosen: np.ndarray, region: Region
 ) -> Iterator[Records]:
     ploidy = np.array([len(nodes[i]) for i in chosen])
     is_present = np.arange(ploidy.max()) < ploidy[:, None]
@@ -139,7 +155,7 @@ def _read(
         calls = np.full((size, *is_present.shape), ABSENT, np.int8)
         calls[:, is_present] = genotypes
         yield Records(
-            [""],
+            [contig],
             np.zeros(1, int),
             positions[start : start + size],
             np.ones(size, bool),

@@ -2,23 +2,22 @@
 
 import contextlib
 import functools
-import gzip
 import math
 import os
 import re
 import subprocess
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO, cast
 
 import numpy as np
 
-from tsneural.data.formats import is_gzipped
+from tsneural.data.formats import open_text
 from tsneural.data.genome import Region
 from tsneural.data.variants import vcf_parser
+from tsneural.data.variants.effects import Annotation, annotation_of, read_effects
 from tsneural.data.variants.records import MAX_ALLELES, MAX_PLOIDY, Records, Source, describe_letters
 from tsneural.errors import InputError
 
@@ -36,15 +35,23 @@ class _Header(NamedTuple):
     samples: tuple[str, ...]
     contig_lengths: dict[str, float]
     num_lines: int
+    annotation: Annotation | None
 
 
-def open_vcf(path: str, *, binary: bool) -> Source:
-    """Open a VCF file, or a BCF file if ``binary``."""
+def open_vcf(path: str, *, binary: bool, effects: bool) -> Source:
+    """Open a VCF file, or a BCF file if ``binary``. With ``effects``, its annotation is read too."""
     _check_bgzf_end(path)
-    with _file_text(path) as stream:
+    with open_text(path) as stream:
         if binary:
             stream.buffer.read(BCF_PREAMBLE_BYTES)
         header = _read_header(stream, path)
+    if not effects:
+        header = header._replace(annotation=None)
+    elif header.annotation is None:
+        raise InputError(
+            f"{path} declares no CSQ or ANN field with alleles and their consequences; annotate it with "
+            "VEP or SnpEff, or give the sites as a BED file"
+        )
     read = functools.partial(_read, path, binary, header)
     return Source(path, header.samples, read, "INFO/AA", header.contig_lengths)
 
@@ -55,11 +62,11 @@ def _read(path: str, binary: bool, header: _Header, chosen: np.ndarray, region: 
     span = _indexed_span(path, header, region)
     if span or binary:
         with _htslib_text(path, span) as stream:
-            yield from _parse(stream, path, slot_of_sample, None)
+            yield from _parse(stream, path, slot_of_sample, header.annotation, None)
     else:
-        with _file_text(path) as stream:
+        with open_text(path) as stream:
             _read_header(stream, path)
-            yield from _parse(stream, path, slot_of_sample, header.num_lines + 1)
+            yield from _parse(stream, path, slot_of_sample, header.annotation, header.num_lines + 1)
 
 
 def _check_bgzf_end(path: str) -> None:
@@ -82,16 +89,6 @@ def _indexed_span(path: str, header: _Header, region: Region) -> str:
 
 
 @contextlib.contextmanager
-def _file_text(path: str) -> Iterator[TextIO]:
-    opener = gzip.open if is_gzipped(path) else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            yield stream
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}); copy or write it again") from None
-
-
-@contextlib.contextmanager
 def _htslib_text(path: str, span: str) -> Iterator[TextIO]:
     """Yield what ``htslib_child`` prints, and turn its failure into an InputError."""
     script = Path(__file__).with_name("htslib_child.py")
@@ -111,19 +108,21 @@ def _htslib_text(path: str, span: str) -> Iterator[TextIO]:
 
 
 def _read_header(stream: TextIO, path: str) -> _Header:
-    lengths = {}
+    lengths, annotation = {}, None
     for number, raw_line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):
         line = raw_line.replace('"', "").strip()
         if line.startswith("##contig=") and (name := re.search(r"[<,]\s*ID=([^,>]+)", line)):
             length = re.search(r"[<,]\s*length=([0-9]{1,15})\b", line)
             lengths[name[1]] = float(length[1]) if length else 0.0
+        elif line.startswith("##"):
+            annotation = annotation or annotation_of(line)
         elif line.upper().startswith("#CHROM"):
             columns = [column.strip() for column in line.split("\t")]
             if len(columns) < vcf_parser.FORMAT:
                 raise InputError(f"{path}: the #CHROM line lacks its tab-separated columns; VCF needs tabs")
             if len(columns) <= vcf_parser.NUM_FIXED_COLUMNS:
                 raise InputError(f"{path} has no samples; use a VCF with genotypes")
-            return _Header(tuple(columns[vcf_parser.NUM_FIXED_COLUMNS :]), lengths, number)
+            return _Header(tuple(columns[vcf_parser.NUM_FIXED_COLUMNS :]), lengths, number, annotation)
         elif line and not line.startswith("#"):
             break
     raise InputError(
@@ -131,7 +130,9 @@ def _read_header(stream: TextIO, path: str) -> _Header:
     )
 
 
-def _parse(stream: TextIO, path: str, slot_of_sample: np.ndarray, line: int | None) -> Iterator[Records]:
+def _parse(
+    stream: TextIO, path: str, slot_of_sample: np.ndarray, annotation: Annotation | None, line: int | None
+) -> Iterator[Records]:
     """Yield the records of ``stream``, whose first line has the number ``line`` in the file."""
     ploidy = 2
     while text := stream.read(CHARACTERS_PER_CHUNK):
@@ -140,10 +141,10 @@ def _parse(stream: TextIO, path: str, slot_of_sample: np.ndarray, line: int | No
             _check_last_line(text, path)
             text += "\n"
         data = text.encode()
-        status, num_lines, records = _parse_chunk(data, slot_of_sample, ploidy)
+        status, num_lines, records = _parse_chunk(data, slot_of_sample, ploidy, annotation)
         while status == vcf_parser.HIGHER_PLOIDY and ploidy < MAX_PLOIDY:
             ploidy *= 2
-            status, num_lines, records = _parse_chunk(data, slot_of_sample, ploidy)
+            status, num_lines, records = _parse_chunk(data, slot_of_sample, ploidy, annotation)
         if status != vcf_parser.PARSED:
             culprit = text.split("\n")[num_lines]
             problem = vcf_parser.PROBLEMS[status]
@@ -165,7 +166,9 @@ def _check_last_line(text: str, path: str) -> None:
         raise InputError(f"{path} stops in the middle of a line, so it is truncated; copy or write it again")
 
 
-def _parse_chunk(data: bytes, slot_of_sample: np.ndarray, ploidy: int) -> tuple[int, int, Records]:
+def _parse_chunk(
+    data: bytes, slot_of_sample: np.ndarray, ploidy: int, annotation: Annotation | None
+) -> tuple[int, int, Records]:
     text = np.frombuffer(data, np.uint8)
     # A record has at least a tab for each column; one more row takes the start of a faulty line.
     most_records = len(text) // (vcf_parser.NUM_FIXED_COLUMNS + len(slot_of_sample)) + 1
@@ -177,10 +180,10 @@ def _parse_chunk(data: bytes, slot_of_sample: np.ndarray, ploidy: int) -> tuple[
     letters = np.zeros((size, MAX_ALLELES), np.uint8)
     ancestral = np.empty(size, np.uint8)
     calls = np.empty((size, num_individuals, ploidy), np.int8)
-    unphased = np.zeros((size, num_individuals), bool)
-    status, num_lines, count, runs = vcf_parser.parse_lines(
-        text, slot_of_sample, spans, positions, passed, letters, ancestral, calls, unphased
-    )
+    unphased, no_reads = np.zeros((2, size, num_individuals), bool)
+    reference_span, info_spans = np.zeros(size, np.int64), np.empty((size, 2), np.int64)
+    fields = positions, passed, letters, ancestral, calls, unphased, no_reads, reference_span, info_spans
+    status, num_lines, count, runs = vcf_parser.parse_lines(text, slot_of_sample, spans, *fields)
     records = Records(
         [data[start:end].decode() for _, start, end in spans[:runs].tolist()],
         spans[:runs, 0],
@@ -189,5 +192,11 @@ def _parse_chunk(data: bytes, slot_of_sample: np.ndarray, ploidy: int) -> tuple[
         *describe_letters(letters[:count], ancestral[:count]),
         calls[:count],
         unphased[:count],
+        no_reads[:count],
+        reference_span[:count],
     )
+    if annotation:
+        records = records._replace(
+            effects=read_effects(data, info_spans[:count], records.alleles, annotation)
+        )
     return status, num_lines, records

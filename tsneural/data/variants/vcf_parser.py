@@ -16,7 +16,7 @@ PROBLEMS = {
 }
 
 TAB, NEWLINE, SPACE, QUOTE, COMMA, DOT, SLASH, BAR, COLON, SEMICOLON, ZERO, NINE = b'\t\n ",./|:;09'
-A, G, P, S, T, EQUALS = b"AGPST="
+A, D, E, G, H, N, O, P, S, T, EQUALS, LESS, STAR = b"ADEGHNOPST=<*"  # noqa: E741
 CHROM, POS, REF, ALT, FILTER, INFO, FORMAT = 0, 1, 3, 4, 6, 7, 8
 NUM_FIXED_COLUMNS = 9
 MAX_POSITION_DIGITS = 15
@@ -33,6 +33,9 @@ def parse_lines(
     ancestral: np.ndarray,
     calls: np.ndarray,
     unphased: np.ndarray,
+    no_reads: np.ndarray,
+    reference_span: np.ndarray,
+    info_spans: np.ndarray,
 ) -> tuple[int, int, int, int]:
     """Fill the arrays from whole lines. Return the status and the lines, records and contig runs read.
 
@@ -62,10 +65,14 @@ def parse_lines(
             letters[record, 0] = _upper(text[starts[REF]]) if ends[REF] - starts[REF] == 1 else 0
             num_alleles = _alternate_alleles(text, starts[ALT], ends[ALT], letters[record])
             ancestral[record] = _ancestral_letter(text, starts[INFO], ends[INFO])
+            info_spans[record, 0], info_spans[record, 1] = starts[INFO], ends[INFO]
+            if _lists_no_allele(text, starts[ALT], num_alleles):
+                last = _end_position(text, starts[INFO], ends[INFO])
+                reference_span[record] = max(last - positions[record], 0) + 1
             has_calls = text[starts[FORMAT]] == G and text[starts[FORMAT] + 1] == T
-            status, at = _samples(
-                text, at, slot_of_sample, has_calls, num_alleles, calls[record], unphased[record]
-            )
+            depths = _depth_fields(text, starts[FORMAT], ends[FORMAT])
+            rows = calls[record], unphased[record], no_reads[record]
+            status, at = _samples(text, at, slot_of_sample, has_calls, depths, num_alleles, *rows)
             if status != PARSED:
                 return status, line, record, runs
             record += 1
@@ -151,14 +158,52 @@ def _ancestral_letter(text: np.ndarray, start: int, end: int) -> int:
 
 
 @jit
+def _lists_no_allele(text: np.ndarray, at: int, num_alleles: int) -> bool:
+    """Whether ALT is ``.``, or only the ``<*>`` or ``<NON_REF>`` of a gVCF."""
+    if num_alleles > 2 or text[at] != LESS:
+        return num_alleles == 2 and text[at] == DOT and text[at + 1] in (TAB, QUOTE, SPACE)
+    return text[at + 1] == STAR or (text[at + 1] == N and text[at + 2] == O)
+
+
+@jit
+def _end_position(text: np.ndarray, start: int, end: int) -> int:
+    for at in range(start, end - 4):
+        is_key = text[at] == E and text[at + 1] == N and text[at + 2] == D and text[at + 3] == EQUALS
+        if is_key and (at == start or text[at - 1] == SEMICOLON):
+            stop = at + 4
+            while stop < end and text[stop] != SEMICOLON:
+                stop += 1
+            return _position(text, at + 4, stop)
+    return -1
+
+
+@jit
+def _depth_fields(text: np.ndarray, start: int, end: int) -> int:
+    """Return a bit for each field of FORMAT that is DP or AD, or 0 if a dosage shows imputed calls."""
+    bits = field = 0
+    for at in range(start + 2, end + 1):
+        if at == end or text[at] == COLON:
+            key = (text[at - 2], text[at - 1])
+            is_short = text[at - 3] == COLON
+            if (key == (D, S) and (is_short or text[at - 3] == H)) or (is_short and key == (G, P)):
+                return 0
+            if is_short and field < 62 and (key == (D, P) or key == (A, D)):
+                bits |= 1 << field
+            field += 1
+    return bits
+
+
+@jit
 def _samples(
     text: np.ndarray,
     at: int,
     slot_of_sample: np.ndarray,
     has_calls: bool,
+    depths: int,
     num_alleles: int,
     calls: np.ndarray,
     unphased: np.ndarray,
+    no_reads: np.ndarray,
 ) -> tuple[int, int]:
     """Read a line's sample columns from the tab at ``at``. Return the status and the newline's place."""
     max_ploidy = calls.shape[1]
@@ -198,6 +243,15 @@ def _samples(
                 return BAD_GENOTYPE, at
             for rest in range(copy, max_ploidy):
                 calls[slot, rest] = ABSENT
+            if depths and (copy == 1 or unphased[slot]):
+                ahead, highest = depths, 0  # the depth fields from here on, and their highest digit
+                while ahead and highest <= ZERO and text[at] > NEWLINE:
+                    if text[at] == COLON:
+                        ahead >>= 1
+                    elif ahead & 1 and ZERO <= text[at] <= NINE:
+                        highest = text[at]
+                    at += 1
+                no_reads[slot] = highest == ZERO
         elif slot >= 0:
             for copy in range(max_ploidy):
                 calls[slot, copy] = MISSING

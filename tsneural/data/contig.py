@@ -1,11 +1,15 @@
 """One contig's genotypes, whole and in memory."""
 
+import functools
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tsneural.data.genome import RegionLike
+from tsneural.data.genome import RegionLike, merge_intervals
+from tsneural.data.inspection.frequencies import share_removed
+from tsneural.data.inspection.stream import Treatment, read_inspected
 from tsneural.data.tables import listed
 from tsneural.data.variants.records import ABSENT, MISSING
 from tsneural.data.variants.samples import choose_individuals
@@ -13,9 +17,12 @@ from tsneural.data.variants.sites import SiteChunk, SiteStream
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 MAX_GENOTYPES = 2**31
 # Above this share of heterozygous calls, unphased calls are more than a few.
 MAX_UNPHASED_FRACTION = 0.1
+MAX_SHARE_REMOVED = 0.03  # of the sites, by a filter on many more samples than are read
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +39,14 @@ class Variants:
         contig: its name, or "" if the source names none.
         sequence_length: in bases.
         region: the ``[start, end)`` that was read.
-        masked: sorted, disjoint rows of ``[start, end)``, in the coordinates of ``positions``.
+        masked: sorted, disjoint rows of ``[start, end)``, in the coordinates of ``positions``: the mask,
+            and the bases that an all-sites VCF does not call.
         polarisation: a sentence on where the ancestral states came from.
         skipped: the records left out, by reason.
         num_unphased: heterozygous calls that were set to missing.
+        first_base: the position of the contig's first base: 1 in a VCF, 0 in a simulation.
+        findings: a line for each thing that the inspection did to the calls.
+        frequency_filter: the sign that a filter removed many of these individuals' sites, or None.
 
     Example:
         >>> derived_counts = (tsneural.data.read_variants("chr20.vcf.gz").genotypes == 1).sum(axis=1)
@@ -54,6 +65,9 @@ class Variants:
     polarisation: str
     skipped: dict[str, int]
     num_unphased: int
+    first_base: int = 0
+    findings: tuple[str, ...] = ()
+    frequency_filter: str | None = None
 
 
 def read_variants(
@@ -64,16 +78,25 @@ def read_variants(
     mask: Any = None,
     ancestral: str = "given",
     require_phase: bool = True,
+    min_allele_count: int | None = None,
+    inbred: bool | None = None,
+    require_reads: bool | None = None,
+    all_sites: bool | None = None,
 ) -> Variants:
     """Return the SNPs of one contig, whole and in memory.
 
     Args:
-        source: a VCF, BCF, VCF Zarr, tree sequence or ``(genotypes, positions)``.
+        source: a VCF, BCF, VCF Zarr, ``.haps`` file, tree sequence or ``(genotypes, positions)``.
         region: ``"chr1"``, ``"chr1:1000-2000"`` with both ends included, or a half-open ``(start, end)``.
         samples: the individuals to use, as a list of names or a file of them.
         mask: a BED file, or rows of ``[start, end)`` in the source's positions, to leave out.
         ancestral: ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
         require_phase: count a few unphased heterozygous calls as missing, and refuse more.
+        min_allele_count: the least minor allele count that a filter left in the data; 1 for no filter.
+        inbred: whether each individual is one genome, written as a homozygote.
+        require_reads: whether a call of ``0/0`` without reads is missing.
+        all_sites: whether the bases without a called record are masked. By default the calls are
+            inspected for each of these four.
 
     Returns:
         ``Variants``.
@@ -81,15 +104,27 @@ def read_variants(
     Example:
         >>> variants = tsneural.data.read_variants("calls.vcf.gz", region="chr20", samples=["a", "b"])
     """
+    treatment = Treatment(min_allele_count, inbred, require_reads, all_sites)
     if isinstance(source, Variants):
-        if region is not None or samples is not None or mask is not None or ancestral != "given":
+        has_options = any(option is not None for option in (region, samples, mask))
+        if has_options or ancestral != "given" or treatment != Treatment():
             raise InputError("these variants are already read; give the options to read_variants instead")
         return source
     opened = open_source(source)
+    if not opened.has_individuals:
+        raise InputError(f"{opened.name} has allele counts but no genotypes; it can only give a spectrum")
     chosen = choose_individuals(opened, samples)
     individuals = tuple(opened.individuals[i] for i in chosen)
-    stream = SiteStream(opened, chosen, region=region, mask=mask, ancestral=ancestral)
-    chunks, ploidy, heterozygous, unphased = _gather(stream, len(chosen), require_phase)
+    stream, (chunks, ploidy, heterozygous, unphased) = read_inspected(
+        functools.partial(_gather, require_phase=require_phase),
+        opened,
+        [chosen],
+        treatment,
+        as_haplotypes=True,
+        region=region,
+        mask=mask,
+        ancestral=ancestral,
+    )
     if unphased.sum() > MAX_UNPHASED_FRACTION * heterozygous:
         culprits = listed((individuals[i] for i in np.argsort(-unphased, kind="stable") if unphased[i]), 3)
         raise InputError(
@@ -113,7 +148,21 @@ def read_variants(
     length = opened.contig_lengths.get(contig) or opened.contig_lengths.get("", 0.0)
     if length <= positions[-1]:
         length = float(np.floor(positions[-1]) + 1)
-    masked = stream.mask.intervals(contig)
+    masked, findings = stream.mask.intervals(contig), stream.findings()
+    if stream.called.is_known:
+        uncalled = stream.called.uncalled()
+        length = max(length, uncalled[-1, 0])
+        masked = merge_intervals(np.vstack([masked, uncalled]))
+        findings.append(
+            f"the file has all sites, and calls {stream.called.length:,.0f} bases, so the rest are masked; "
+            "all_sites=False (--no-all-sites) leaves them in"
+        )
+    for line in findings:
+        logger.warning("%s", line)
+    count, sign = stream.frequency_filter(only_sharp=True)
+    is_harmed = (
+        share_removed(count, genotypes.shape[1], len(chosen) / len(opened.individuals)) > MAX_SHARE_REMOVED
+    )
     return Variants(
         positions=positions,
         genotypes=genotypes,
@@ -128,15 +177,16 @@ def read_variants(
         polarisation=stream.polarisation(int(known.sum()), len(known)),
         skipped=dict(+stream.skipped),
         num_unphased=int(unphased.sum()),
+        first_base=opened.first_base,
+        findings=tuple(findings),
+        frequency_filter=sign if is_harmed else None,
     )
 
 
-def _gather(
-    stream: SiteStream, num_individuals: int, require_phase: bool
-) -> tuple[list[SiteChunk], np.ndarray, int, np.ndarray]:
+def _gather(stream: SiteStream, require_phase: bool) -> tuple[list[SiteChunk], np.ndarray, int, np.ndarray]:
     """Return the chunks, each individual's ploidy, all heterozygous calls and each one's unphased ones."""
     chunks = []
-    ploidy, widest, unphased = np.zeros((3, num_individuals), int)
+    ploidy, widest, unphased = np.zeros((3, len(stream.chosen)), int)
     heterozygous = size = 0
     for sites in stream:
         _check_one_contig(stream)
