@@ -28,6 +28,13 @@ def test_it_writes_the_result_of_the_python_call(tmp_path, capsys):
     assert expected.summary() in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_on_a_terminal(tmp_path, capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    assert run_fit(tmp_path / "out") == 0
+    assert ("starts 1 to 8" in capsys.readouterr().err) == is_terminal
+
+
 def test_it_overwrites_nothing_unasked(tmp_path, capsys):
     (tmp_path / "best.yaml").write_text(mine := (EXAMPLES / "model.yaml").read_text())
     assert run_fit(tmp_path) == 1

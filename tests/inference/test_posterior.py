@@ -46,6 +46,11 @@ def test_demes_graphs_follow_the_draws_and_the_constraints(posterior):
         dataclasses.replace(posterior, model=None).to_demes()
 
 
+def test_a_models_posterior_gives_units(posterior):
+    assert posterior.units == posterior.as_dict()["units"] == {"N0": "individuals", "N1": "individuals"}
+    assert posterior.summary().splitlines()[1].endswith("individuals")
+
+
 def test_exports_hold_the_same_numbers(posterior):
     pytest.importorskip("arviz")
     values = posterior.to_arviz().posterior["N1"]

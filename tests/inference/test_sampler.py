@@ -96,6 +96,32 @@ def test_a_curved_ridge_is_reported_as_a_failure(caplog):
     assert "NOT CONVERGED" in posterior.summary() and "not reliable" in caplog.text
 
 
+def test_a_ridge_between_bounds_is_repaired_and_the_bar_follows_every_stage(capsys):
+    """Only the ratio is seen, so the log-uniform prior stays: ln a is uniform from 0 to ln 100."""
+
+    def ratio(points):
+        gap = np.log(points[:, 1] / points[:, 0] / 10) / 0.01
+        return -0.5 * gap**2, (gap / 0.01)[:, None] * [1, -1] / points
+
+    posterior = svgd(Likelihood(ratio), [5, 50], lower=1, upper=1000, random_seed=1, progress=True)
+    assert posterior.converged and 0 < posterior.check.repair_steps < 600
+    assert stats.kstest(np.log(posterior.draws[:, 0]), stats.uniform(0, np.log(100)).cdf).statistic < 0.04
+    assert np.log(posterior.draws[:, 1] / posterior.draws[:, 0]).std() == pytest.approx(0.01, rel=0.06)
+    shown = capsys.readouterr().err
+    assert all(stage in shown for stage in ("peak", "SVGD", "check", "repair", "drawn: 100%"))
+
+
+def test_many_skewed_parameters_are_repaired_by_langevin_steps():
+    posterior = svgd(gamma(1), np.ones(14), lower=0, prior=FLAT, random_seed=1)
+    assert posterior.converged and posterior.check.repair_steps
+    assert stats.kstest(posterior.draws.ravel(), stats.expon.cdf).statistic < 0.02
+
+
+def test_the_repair_keeps_to_its_bound():
+    posterior = svgd(banana(20), [1, 1], prior=FLAT, max_repair_steps=300, random_seed=1)
+    assert posterior.check.repair_steps == 300 and not posterior.converged
+
+
 def test_a_second_peak_is_reported():
     two = Likelihood(lambda x: (-50 * ((np.abs(x) - 5) ** 2).sum(axis=1), -100 * (x - 5 * np.sign(x))))
     posterior = svgd(two, [[4.0], [-4.0]], prior=FLAT, random_seed=1)
@@ -196,6 +222,7 @@ def test_a_seed_repeats_a_fit_and_a_drawn_one_is_recorded():
         ({"prior": "wide"}, "a prior must be"),
         ({"names": ["a", "a"]}, "different names"),
         ({"upper": 0}, "no room"),
+        ({"max_repair_steps": 10}, "at least 300"),
         ({"n_particles": 2}, "at least 4"),
         ({"n_particles": 10**5}, "limits"),
         ({"optimizer": "adam"}, "optimizer must be"),

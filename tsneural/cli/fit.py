@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import sys
 from pathlib import Path
 
 from tsneural.cli import outputs, shared
@@ -18,8 +19,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("data", help="a spectrum, a tree sequence, or a VCF with --samples")
     parser.add_argument("out_dir", type=Path, help=f"folder for {', '.join(OUTPUTS)}")
     parser.add_argument(
-        "--uL", type=float, help="mutation rate times length; without it the fit is multinomial"
+        "--uL", type=float, help="mutation rate times length; without it, sizes and times are relative"
     )
+    parser.add_argument("-m", "--mutation-rate", type=float, help="in place of --uL, for an all-sites VCF")
     shared.add_fixed_option(parser)
     parser.add_argument(
         "--fit-ancestral-misid", action="store_true", help="also fit the share of wrong ancestral states"
@@ -29,7 +31,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--bootstraps", metavar="FOLDER", help="resampled spectra, for Godambe's standard errors"
     )
     parser.add_argument(
-        "--num-starts", type=int, metavar="N", help="default: 8, and up to 24 until two agree"
+        "--num-starts", type=int, metavar="N", help="default: until the best optimum is found three times"
     )
     parser.add_argument(
         "--screen",
@@ -57,6 +59,7 @@ def run(args: argparse.Namespace) -> None:
             model,
             data,
             uL=args.uL,
+            mutation_rate=args.mutation_rate,
             fixed=args.fixed,
             fit_ancestral_misid=args.fit_ancestral_misid,
             misid_guess=args.misid_guess,
@@ -65,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
             screen=args.screen,
             max_iterations=args.max_iterations,
             random_seed=args.random_seed,
-            progress=args.progress,
+            progress=args.progress or sys.stderr.isatty(),
             num_threads=args.num_threads,
             executor=executor,
             checkpoint=checkpoint,

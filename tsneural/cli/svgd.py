@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
             n_particles=args.n_particles,
             n_iterations=args.n_iterations,
             random_seed=args.random_seed,
-            progress=args.progress,
+            progress=args.progress or sys.stderr.isatty(),
             num_threads=args.num_threads,
             executor=executor,
             checkpoint=checkpoint,

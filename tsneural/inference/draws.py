@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsneural.inference.priors import probability
+from tsneural.inference.units import Units
 
 SETTLED = 0.05  # of an SD
 STRAY = 6.0  # robust SDs from the median
@@ -62,6 +63,7 @@ class Draws:
     history: np.ndarray
     fixed: dict[str, float]
     failures: tuple[str, ...]
+    display_units: Units
 
     @property
     def particles(self) -> np.ndarray:
@@ -87,6 +89,11 @@ class Draws:
     def free(self) -> list[int]:
         """The positions of the parameters that are not fixed."""
         return [i for i, name in enumerate(self.names) if name not in self.fixed]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each parameter's draws, by name. It is empty where none is known."""
+        return dict(zip(self.names, self.display_units.stored, strict=True))
 
     def hpd(self, prob: float = 0.95) -> np.ndarray:
         """Return the highest posterior density intervals: the shortest that hold ``prob``.

@@ -1,5 +1,6 @@
 """Pictures of posteriors. Only plotting imports this module."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,8 @@ LOG_AXIS_RATIO = 30  # values that span more than this get a logarithmic axis
 
 
 def plot_posterior(posterior: Draws, truth: Truth, prob: float) -> Figure:
-    figure, panels = _panels(posterior, truth, "x")
+    posterior, true = _as_shown(posterior, truth)
+    figure, panels = _panels(posterior, true, "x")
     intervals = posterior.hpd(prob)
     for i, ax in panels:
         ax.hist(posterior.draws[:, i], _bins(posterior.draws[:, i]), color="C0")
@@ -29,7 +31,8 @@ def plot_posterior(posterior: Draws, truth: Truth, prob: float) -> Figure:
 
 
 def plot_trace(posterior: Draws, truth: Truth) -> Figure:
-    figure, panels = _panels(posterior, truth, "y")
+    posterior, true = _as_shown(posterior, truth)
+    figure, panels = _panels(posterior, true, "y")
     for i, ax in panels:
         ax.plot(posterior.history[:, :128, i], color="C0", alpha=0.4, linewidth=0.7)
         ax.plot(posterior.history[:, :, i].mean(axis=1), color="black", label="mean")
@@ -37,7 +40,8 @@ def plot_trace(posterior: Draws, truth: Truth) -> Figure:
 
 
 def plot_ci(posterior: Draws, truth: Truth, prob: float) -> Figure:
-    figure, panels = _panels(posterior, truth, "y")
+    posterior, true = _as_shown(posterior, truth)
+    figure, panels = _panels(posterior, true, "y")
     intervals, last = posterior.hpd(prob), len(posterior.history) - 1
     for i, ax in panels:
         paths = posterior.history[:, :, i]
@@ -73,10 +77,11 @@ def plot_trace_accel(posterior: Draws) -> Figure:
 
 
 def plot_pairwise(posterior: Draws, truth: Truth) -> Figure:
-    free, true = posterior.free, _true_values(posterior, truth)
+    posterior, true = _as_shown(posterior, truth)
+    free = posterior.free
     if len(free) > MAX_PAIRWISE:
         raise InputError(f"a pair plot shows up to {MAX_PAIRWISE} parameters; use plot_posterior")
-    side = 1.5 + 1.6 * len(free)
+    side = 1.5 + 1.8 * len(free)
     figure, axes = plt.subplots(
         len(free), len(free), figsize=(side, side), sharex="col", squeeze=False, layout="constrained"
     )
@@ -94,10 +99,12 @@ def plot_pairwise(posterior: Draws, truth: Truth) -> Figure:
             ax.plot(*posterior.draws[:1500, [x, y]].T, ".", markersize=2, alpha=0.3, rasterized=True)
             ax.plot(*posterior.particles[:, [x, y]].T, ".", markersize=3, color="black")
             ax.plot(true.get(x, np.nan), true.get(y, np.nan), "+", markersize=12, color="C3")
-            ax.set(yscale=_scale(posterior.draws[:, y]), ylabel=posterior.names[y])
-        ax.set_xlabel(posterior.names[x])
+            ax.set(yscale=_scale(posterior.draws[:, y]), ylabel=_label(posterior, y))
+        ax.set_xlabel(_label(posterior, x))
         ax.tick_params(labelsize="x-small")
         ax.tick_params(axis="x", labelrotation=45)
+        ax.xaxis.label.set_size("small")
+        ax.yaxis.label.set_size("small")
         ax.label_outer()
     return figure
 
@@ -125,7 +132,8 @@ def plot_predictive(checks: Sequence[PredictiveCheck]) -> Figure:
 
 
 def animate(posterior: Draws, truth: Truth, max_frames: int) -> FuncAnimation:
-    figure, panels = _panels(posterior, truth, "x")
+    posterior, true = _as_shown(posterior, truth)
+    figure, panels = _panels(posterior, true, "x")
     stairs = {}
     for i, ax in panels:
         bins = _bins(posterior.history[:, :, i], 20)
@@ -148,16 +156,16 @@ def animate(posterior: Draws, truth: Truth, max_frames: int) -> FuncAnimation:
     return animation
 
 
-def _panels(posterior: Draws, truth: Truth, axis: str) -> tuple[Figure, Iterator[tuple[int, Axes]]]:
+def _panels(posterior: Draws, true: dict[int, float], axis: str) -> tuple[Figure, Iterator[tuple[int, Axes]]]:
     """Return a figure with a panel for each free parameter, whose values run along ``axis``."""
-    free, true = posterior.free, _true_values(posterior, truth)
+    free = posterior.free
     rows = -(-len(free) // MAX_COLUMNS)
     columns = -(-len(free) // rows)
     figure = plt.figure(figsize=(1.5 + 3 * columns, 0.6 + 2.4 * rows), layout="constrained")
     for position, i in enumerate(free, 1):
         ax = figure.add_subplot(rows, columns, position)
         ax.set(xlabel="iteration")
-        ax.set(**{f"{axis}label": posterior.names[i], f"{axis}scale": _scale(posterior.draws[:, i])})
+        ax.set(**{f"{axis}label": _label(posterior, i), f"{axis}scale": _scale(posterior.draws[:, i])})
         if ax.get_xscale() == "linear":
             ax.locator_params(axis="x", nbins=4)
             ax.ticklabel_format(axis="x", scilimits=(-3, 6))
@@ -184,11 +192,21 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-def _true_values(posterior: Draws, truth: Truth) -> dict[int, float]:
-    if truth is None:
-        return {}
-    pairs = truth.items() if isinstance(truth, Mapping) else enumerate(np.atleast_1d(truth))
-    return {parameter_index(posterior.names, key): float(value) for key, value in pairs}
+def _as_shown(posterior: Draws, truth: Truth) -> tuple[Draws, dict[int, float]]:
+    """Return the posterior, and true values by position, in the units that figures show."""
+    factors, true = np.array(posterior.display_units.factors), {}
+    if truth is not None:
+        pairs = truth.items() if isinstance(truth, Mapping) else enumerate(np.atleast_1d(truth))
+        true = {parameter_index(posterior.names, key): float(value) for key, value in pairs}
+    shown = dataclasses.replace(
+        posterior, draws=posterior.draws * factors, history=posterior.history * factors
+    )
+    return shown, {i: value * factors[i] for i, value in true.items()}
+
+
+def _label(posterior: Draws, i: int) -> str:
+    unit = posterior.display_units.shown[i]
+    return posterior.names[i] + f"\n[{unit}]" * bool(unit)
 
 
 def _scale(values: np.ndarray) -> str:

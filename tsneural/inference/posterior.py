@@ -11,6 +11,7 @@ from tsneural.errors import InputError, whole_number
 from tsneural.inference.draws import Draws, PredictiveCheck, Truth
 from tsneural.inference.likelihood import Series
 from tsneural.inference.sampling.check import MIN_AGREEMENT, Check
+from tsneural.inference.units import text_table
 from tsneural.optional import import_extra
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Posterior(Draws):
         history: the SVGD particles, with axes for iteration, particle and parameter.
         fixed: the values of the parameters that were held still.
         failures: why the result is not ``converged``.
+        units: of each parameter. ``display_units`` says how tables and figures show relative ones.
         map: the parameters at the highest posterior density.
         check: the figures of the check and the repair.
         notes: what else to know, in words.
@@ -55,7 +57,7 @@ class Posterior(Draws):
     check: Check
     notes: tuple[str, ...]
     random_seed: int
-    model: Model | None = None
+    model: "Model | None" = None
     series: Callable[[], Sequence[Series]] | None = None
 
     @property
@@ -75,16 +77,25 @@ class Posterior(Draws):
         Example:
             >>> print(posterior.summary())
         """
-        rows = [["Parameter", "Fixed", "MAP", "Mean", "SD", f"HPD {100 * prob:g}% low", "high"]]
-        for name, *numbers in zip(self.names, self.map, self.mean, self.sd, *self.hpd(prob).T, strict=True):
-            cells = [f"{number:.5g}" for number in numbers]
-            rows.append([name, "yes", cells[0], *"----"] if name in self.fixed else [name, "no", *cells])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = [
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
-            for name, *cells in rows
+        units = self.display_units
+        rows = [
+            [
+                "Parameter",
+                "Fixed",
+                "MAP",
+                "Mean",
+                "SD",
+                f"HPD {100 * prob:g}% low",
+                "high",
+                "Unit" * any(units.shown),
+            ]
         ]
-        remarks = [*self._verdict(), *self.notes]
+        numbers = np.column_stack([self.map, self.mean, self.sd, self.hpd(prob)]) * np.c_[list(units.factors)]
+        for name, row, unit in zip(self.names, numbers, units.shown, strict=True):
+            cells = [f"{number:.5g}" for number in row]
+            rows.append([name, *(["yes", cells[0], *"----"] if name in self.fixed else ["no", *cells]), unit])
+        table = text_table(rows, numeric=range(1, 7))
+        remarks = [*self._verdict(), *[f"Units: {units.remark}."] * bool(units.remark), *self.notes]
         return Text("\n".join([*table, "", *(textwrap.fill(remark, 100) for remark in remarks)]))
 
     def __repr__(self) -> str:
@@ -98,7 +109,7 @@ class Posterior(Draws):
         if check.reweighted:
             verdict = [f"Converged after a repair by importance weights (efficiency {check.efficiency:.2f})."]
         if check.repair_steps:
-            verdict = [f"Converged after a repair by {check.repair_steps} MALA steps."]
+            verdict = [f"Converged after a repair by {check.repair_steps} steps of Markov chains."]
         if check.agreement is not None:
             outcome = "confirmed" if check.agreement >= MIN_AGREEMENT else "corrected"
             verdict.append(
@@ -131,7 +142,7 @@ class Posterior(Draws):
         return {
             "format_version": FORMAT_VERSION,
             "converged": self.converged,
-            **{key: dict(zip(self.names, value.tolist(), strict=True)) for key, value in estimates.items()},
+            **self.display_units.record(self.names, estimates),
             "fixed": self.fixed,
             "check": {key: value for key, value in check.items() if value is not None and np.isfinite(value)},
             "failures": list(self.failures),
@@ -160,7 +171,7 @@ class Posterior(Draws):
             checks.append(PredictiveCheck(label, grid, observed, cdfs.mean(axis=0), band))
         return checks
 
-    def to_demes(self, num_draws: int | None = None) -> demes.Graph | list[demes.Graph]:
+    def to_demes(self, num_draws: int | None = None) -> "demes.Graph | list[demes.Graph]":
         """Return the model's graph at the posterior median, or draws of it.
 
         Args:
@@ -174,11 +185,12 @@ class Posterior(Draws):
         """
         if self.model is None:
             raise InputError("this posterior is not of a Model, so it has no demes graph")
+        marked = self.display_units.marked_graph
         if num_draws is None:
-            return self.model.graph(self.central_values())
+            return marked(self.model.graph(self.central_values()))
         if whole_number("num_draws", num_draws) > len(self.draws):
             raise InputError(f"the posterior has {len(self.draws)} draws, fewer than {num_draws}")
-        return [self.model.graph(draw[: len(self.model.names)]) for draw in self.draws[:num_draws]]
+        return [marked(self.model.graph(draw[: len(self.model.names)])) for draw in self.draws[:num_draws]]
 
     def central_values(self) -> np.ndarray:
         """Return the medians of the model's parameters, or their means if the medians break a constraint.
@@ -206,7 +218,7 @@ class Posterior(Draws):
         arviz = import_extra("arviz", extra="arviz")
         return arviz.from_dict({"posterior": {self.names[i]: self.draws[None, :, i] for i in self.free}})
 
-    def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
+    def plot_posterior(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
         """Draw each parameter's histogram and HPD interval.
 
         Args:
@@ -221,7 +233,7 @@ class Posterior(Draws):
         """
         return _plots().plot_posterior(self, true_theta, prob)
 
-    def plot_pairwise(self, *, true_theta: Truth = None) -> Figure:
+    def plot_pairwise(self, *, true_theta: Truth = None) -> "Figure":
         """Draw every pair of parameters against each other, with the particles on the draws.
 
         Args:
@@ -235,7 +247,7 @@ class Posterior(Draws):
         """
         return _plots().plot_pairwise(self, true_theta)
 
-    def plot_convergence(self) -> Figure:
+    def plot_convergence(self) -> "Figure":
         """Draw the particles' mean and SD over the iterations, against those of the checked draws.
 
         Returns:
@@ -246,7 +258,7 @@ class Posterior(Draws):
         """
         return _plots().plot_convergence(self)
 
-    def plot_trace(self, *, true_theta: Truth = None) -> Figure:
+    def plot_trace(self, *, true_theta: Truth = None) -> "Figure":
         """Draw each particle's path.
 
         Args:
@@ -260,7 +272,7 @@ class Posterior(Draws):
         """
         return _plots().plot_trace(self, true_theta)
 
-    def plot_trace_accel(self) -> Figure:
+    def plot_trace_accel(self) -> "Figure":
         """Draw the particles' speed and acceleration, which fall as they settle.
 
         Returns:
@@ -271,7 +283,7 @@ class Posterior(Draws):
         """
         return _plots().plot_trace_accel(self)
 
-    def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> Figure:
+    def plot_ci(self, *, true_theta: Truth = None, prob: float = 0.95) -> "Figure":
         """Draw the particles' mean and HPD interval over the iterations, and then the checked ones.
 
         Args:
@@ -286,7 +298,7 @@ class Posterior(Draws):
         """
         return _plots().plot_ci(self, true_theta, prob)
 
-    def plot_predictive(self, num_draws: int = 200) -> Figure:
+    def plot_predictive(self, num_draws: int = 200) -> "Figure":
         """Draw the predictive check: the density, the distribution function, and its gap to the data.
 
         Args:
@@ -300,7 +312,7 @@ class Posterior(Draws):
         """
         return _plots().plot_predictive(self.predictive_check(num_draws))
 
-    def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> FuncAnimation:
+    def animate(self, *, true_theta: Truth = None, max_frames: int = 100) -> "FuncAnimation":
         """Animate the particles' histograms over the iterations.
 
         Args:

@@ -71,7 +71,7 @@ class Prior(abc.ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v:g}' for k, v in vars(self).items())})"
 
-    def plot(self, *, ax: Axes | None = None) -> Axes:
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the density over the central 99% of the prior.
 
         Args:
@@ -262,7 +262,7 @@ class DataPrior(Sequence[LogGaussPrior]):
     def __repr__(self) -> str:
         return f"DataPrior({self._priors})"
 
-    def plot(self, *, ax: Axes | None = None) -> Axes | None:
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes | None":
         """Draw every parameter's density.
 
         Args:

@@ -1,6 +1,7 @@
 """From a log density to a checked posterior."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from tsneural.inference.autodiff import Differentiated
 from tsneural.inference.likelihood import Likelihood
 from tsneural.inference.posterior import Posterior
 from tsneural.inference.priors import PriorLike
+from tsneural.inference.progress import StageBar
 from tsneural.inference.sampling import linkage
 from tsneural.inference.sampling.check import MIN_AGREEMENT, Check, agreement, checked_draws
 from tsneural.inference.sampling.mode import Mode, climb, find_modes
@@ -20,6 +22,7 @@ from tsneural.inference.sampling.stein import SteinSettings, run_svgd
 from tsneural.inference.schedules import Schedule, value_at
 from tsneural.inference.space import Fixed, Space, Tied
 from tsneural.inference.target import JointPrior, Target, priors_by_position
+from tsneural.inference.units import Units, model_units
 from tsneural.seeds import resolve_seed
 
 if TYPE_CHECKING:
@@ -30,10 +33,10 @@ MAX_PARTICLES = 4096
 MAX_STORED_NUMBERS = 200_000_000
 TARGET_OPTIONS = ("model", "names", "lower", "upper", "prior", "fixed", "tied")
 MIN_KEPT = 0.05  # of the draws, after the adjustment for linkage
+OFF_PEAK = 6.0  # in the peak's SDs
 RIVAL_MASS = 0.05  # of the main peak's
 
 Bound = float | Sequence[float] | np.ndarray | None
-type OptionalModel = Model | None  # lazy, so that inspect.signature works without loading demes
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ def svgd(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: OptionalModel = None,
+    model: "Model | None" = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
@@ -57,6 +60,8 @@ def svgd(
     nr_moments: int = 2,
     num_draws: int = 4096,
     num_exact_draws: int = 256,
+    max_repair_steps: int = 1200,
+    units: Units | None = None,
     notes: Sequence[str] = (),
     random_seed: int | None = None,
     progress: bool = False,
@@ -83,9 +88,11 @@ def svgd(
         nr_moments: how many moments that penalty compares.
         num_draws: draws in the result.
         num_exact_draws: draws at which an approximate ``Likelihood`` is compared with its ``exact`` one.
+        max_repair_steps: the most steps, 300 or more, of the Markov chains that repair a failed check.
+        units: the parameters' ``Units``, for tables and figures; by default the model's.
         notes: lines to add to the summary.
         random_seed: by default one is drawn, and recorded in the result.
-        progress: show a progress bar.
+        progress: show a bar that follows every stage.
 
     Returns:
         A ``Posterior``. Look at ``converged`` before using it.
@@ -117,26 +124,37 @@ def svgd(
         learning_rate,
         regularization,
         whole_number("nr_moments", nr_moments),
-        progress,
     )
     num_draws = whole_number("num_draws", num_draws, minimum=max(256, 16 * size))
     whole_number("num_exact_draws", num_exact_draws, minimum=16)
+    whole_number("max_repair_steps", max_repair_steps, minimum=300)
     _check_settings(settings, target, num_draws)
 
-    for attempt, remarks in _attempts(target):
-        target, (mode, *rivals) = _tempered_modes(attempt, starts)
-        history = run_svgd(target, mode, settings, rng)
-        draws, check = checked_draws(target, mode, history[-1], num_draws, rng)
-        if check.converged:
-            notes = [*remarks, *notes]
-            break
-    if target.likelihood.exact is not None:
-        measured = agreement(target, draws[:num_exact_draws])
-        if measured < MIN_AGREEMENT:
-            draws, check = checked_draws(dataclasses.replace(target, exact=True), mode, draws, num_draws, rng)
-        check = dataclasses.replace(check, agreement=measured)
+    draw = functools.partial(checked_draws, num_draws=num_draws, max_repair_steps=max_repair_steps, rng=rng)
+
+    first_choice = target.likelihood.temper
+    with StageBar(progress) as bar:
+        for attempt in _attempts(dataclasses.replace(target, bar=bar)):
+            bar.stage("finding the peak")
+            target, (mode, *rivals) = _tempered_modes(attempt, starts)
+            history = run_svgd(target, mode, settings, rng)
+            draws, check = draw(target, mode, history[-1])
+            offsets = np.abs(draws - mode.position) / np.linalg.norm(mode.axes, axis=0)
+            if check.converged and np.median(offsets.max(axis=1)) < OFF_PEAK:
+                break
+        if target.likelihood.exact is not None:
+            measured = agreement(target, draws[:num_exact_draws])
+            if measured < MIN_AGREEMENT:
+                draws, check = draw(dataclasses.replace(target, exact=True), mode, draws)
+            check = dataclasses.replace(check, agreement=measured)
+        bar.stage("finding the MAP")
+        peak = climb(dataclasses.replace(target, jacobian=False), mode.position, mode.axes) or mode
+    if target.likelihood.temper != first_choice:
+        notes = [
+            "Intervals describe the main peak; the data only weakly rule out values far from it.",
+            *notes,
+        ]
     failures = _failures(check, space, mode, rivals, draws)
-    peak = climb(dataclasses.replace(target, jacobian=False), mode.position, mode.axes) or mode
     if target.likelihood.linkage is not None:
         stretching = linkage.stretching(target, mode, draws)
         stretched, history = (mode.position + (x - mode.position) @ stretching for x in (draws, history))
@@ -151,7 +169,10 @@ def svgd(
             )
     for failure in failures:
         _log.warning("the posterior is not reliable: %s", failure)
+    if units is None:
+        units = Units.absolute([]) if model is None else model_units(model)
     return Posterior(
+        display_units=units.extended(*[""] * (len(space.names) - len(units.stored))),
         names=space.names,
         draws=space.points(draws),
         map=space.points(peak.position),
@@ -170,7 +191,7 @@ def make_target(
     log_density: Likelihood | Callable[[Any], Any],
     initial: Sequence[float] | np.ndarray,
     *,
-    model: OptionalModel = None,
+    model: "Model | None" = None,
     names: Sequence[str] | None = None,
     lower: Bound = None,
     upper: Bound = None,
@@ -225,13 +246,11 @@ def _tempered_modes(target: Target, starts: np.ndarray) -> tuple[Target, list[Mo
     return target, modes
 
 
-def _attempts(target: Target) -> Iterator[tuple[Target, list[str]]]:
-    """Tempering can raise a distant plateau that no sampler crosses. Stretching alone then takes over."""
-    yield target, []
+def _attempts(target: Target) -> Iterator[Target]:
+    """Tempering can raise a distant plateau that swallows the peak. Stretching alone then takes over."""
+    yield target
     if target.likelihood.linkage is not None and target.likelihood.temper:
-        remark = "Intervals describe the main peak; the data only weakly rule out values far from it."
-        likelihood = dataclasses.replace(target.likelihood, temper=False)
-        yield dataclasses.replace(target, likelihood=likelihood), [remark]
+        yield dataclasses.replace(target, likelihood=dataclasses.replace(target.likelihood, temper=False))
 
 
 def _as_starts(initial: Any) -> np.ndarray:
@@ -270,7 +289,7 @@ def _failures(check: Check, space: Space, mode: Mode, rivals: list[Mode], draws:
         failures.append(
             f"importance sampling rejected the particles (efficiency {check.efficiency:.2f}) and the repair "
             f"did not mix (R-hat {check.r_hat:.2f}), so intervals may be too narrow. Parameters are probably "
-            "confounded: fix or tie some, or narrow their priors"
+            "confounded: fix or tie some, narrow their priors, or raise max_repair_steps"
         )
     for rival in rivals:
         is_large = rival.log_mass - mode.log_mass > math.log(RIVAL_MASS)

@@ -28,7 +28,7 @@ class _Decay:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.first:g}, {self.last:g}, tau={self.tau:g})"
 
-    def plot(self, n_iterations: int | None = None, *, ax: Axes | None = None) -> Axes:
+    def plot(self, n_iterations: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the schedule.
 
         Args:

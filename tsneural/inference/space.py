@@ -1,5 +1,6 @@
 """Free coordinates for parameters that have bounds, or are fixed or tied."""
 
+import copy
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -50,6 +51,17 @@ class Space:
         self.bounded, self._between = has_lower | has_upper, has_lower & has_upper
         self._anchor = np.where(has_lower, self.lower, np.where(has_upper, self.upper, 0))
         self._width = np.where(self._between, self.upper - self.lower, np.where(has_upper, -1, 1))
+        self._walls = np.where(self.bounded, MAX_LOG, np.inf) * np.array([[-1], [1]])
+
+    def logarithmic(self) -> Space:
+        """Return this space with the logarithm as each positive parameter's coordinate, between walls."""
+        other, is_positive = copy.copy(self), self.lower >= 0
+        other._between = self._between & ~is_positive
+        other._anchor, other._width = np.where(is_positive, [[0], [1]], [self._anchor, self._width])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            walls = np.log([self.lower, self.upper]).clip(-MAX_LOG, MAX_LOG)
+        other._walls = np.where(is_positive, walls, self._walls)
+        return other
 
     def index(self, key: Key) -> int:
         """Return the position of a parameter given by name or position."""
@@ -99,7 +111,7 @@ class Space:
         return derivative, self.bounded * (2 * rest - 1)
 
     def in_range(self, coordinates: np.ndarray) -> np.ndarray:
-        return (np.abs(coordinates) < np.where(self.bounded, MAX_LOG, np.inf)).all(axis=-1)
+        return ((self._walls[0] < coordinates) & (coordinates < self._walls[1])).all(axis=-1)
 
 
 def parameter_index(names: Sequence[str], key: Key) -> int:

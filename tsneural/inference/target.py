@@ -10,6 +10,7 @@ from tsneural.errors import InputError
 from tsneural.inference.autodiff import Differentiated
 from tsneural.inference.likelihood import Likelihood
 from tsneural.inference.priors import Prior, PriorLike, wide_prior
+from tsneural.inference.progress import StageBar
 from tsneural.inference.space import Space, parameter_index
 
 MAX_BATCH = 512  # bounds the memory of an engine's intermediate arrays
@@ -91,6 +92,7 @@ class Target:
     weight: float = 1.0
     exact: bool = False
     jacobian: bool = True
+    bar: StageBar = dataclasses.field(default_factory=StageBar)
 
     def value(self, coordinates: np.ndarray) -> np.ndarray:
         return self._evaluate(coordinates, with_gradient=False)[0]
@@ -111,6 +113,8 @@ class Target:
             rows = allowed[first : first + MAX_BATCH]
             with np.errstate(all="ignore"):  # wild points overflow, and are then dropped
                 values[rows], gradients[rows] = self._batch(coordinates[rows], with_gradient)
+            self.bar.update(len(rows))
+        self.bar.update(len(coordinates) - len(allowed))
         failed = ~(np.isfinite(values) & np.isfinite(gradients).all(axis=1))
         values[failed], gradients[failed] = -np.inf, 0
         return values, gradients

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from tsneural.data.spectra.observed import Observed, corners, fold
+from tsneural.inference.units import RELATIVE_SIZE, RELATIVE_TIME, SIZE, Units
 from tsneural.sfs.fitting import Fit
 
 ROW_INCHES = 3.0
@@ -29,12 +30,12 @@ def plot_fit(fit: Fit) -> Figure:
     Example:
         >>> tsneural.plot_fit(fit).savefig("fit.png")
     """
-    names = list(fit.objective.samples)
+    names = list(fit.objective.source.samples)
     pairs = list(itertools.combinations(range(len(names)), 2))
     figure = Figure(figsize=(15 if pairs else 10, ROW_INCHES * max(len(pairs), 1.3)), layout="constrained")
     left, right = np.ravel(figure.subfigures(1, 2, width_ratios=(1, 2.6 if pairs else 1.3), squeeze=False))
     figure.suptitle(f"log-likelihood {fit.log_likelihood:.2f}{'' if fit.converged else ' (not converged)'}")
-    _draw_graph(left.subplots(), fit.graph)
+    _draw_graph(left.subplots(), fit.graph, fit.display_units)
     if not pairs:
         _draw_one_deme(right, _margin(fit, fit.data.values, (0,)), _margin(fit, fit.expected, (0,)), names[0])
         return figure
@@ -47,18 +48,47 @@ def plot_fit(fit: Fit) -> Figure:
 def _margin(fit: Fit, values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     """Sum out the other axes, with NaN in the entries that were not fitted."""
     others = tuple(axis for axis in range(values.ndim) if axis not in axes)
-    values, used = (array.sum(axis=others) for array in (values, 1.0 - fit.data.mask))
+    kept = 1.0 - fit.data.mask
+    values, used = (array.sum(axis=others) for array in (values * kept, kept))
     if fit.data.folded:
         values, used = (fold(Observed(array, corners(array.shape))).values for array in (values, used))
     return np.where((used > 0) & ~corners(values.shape), values, np.nan)
 
 
-def _draw_graph(axes: Axes, graph: demes.Graph) -> None:
-    times = [epoch.end_time for deme in graph.demes for epoch in deme.epochs]
-    times = [time for time in times + [deme.start_time for deme in graph.demes] if 0 < time < np.inf]
-    log_time = bool(times) and max(times) > 30 * min(times)
+def _draw_graph(axes: Axes, graph: demes.Graph, units: Units) -> None:
+    size, time, size_unit, time_unit = 1.0, 1.0, SIZE, graph.time_units
+    if units.reference_size:
+        size, size_unit, time_unit = units.reference_size, RELATIVE_SIZE, RELATIVE_TIME
+        time = 2 * size * (graph.generation_time or 1)
+    elif units.remark:
+        size_unit, time_unit = f"{size_unit}, relative", f"{time_unit}, relative"
+    times = [each for migration in graph.migrations for each in (migration.start_time, migration.end_time)]
+    times += [t for deme in graph.demes for epoch in deme.epochs for t in (epoch.start_time, epoch.end_time)]
+    times = [each / time for each in times if 0 < each < np.inf] or [1.0]
+    # demesdraw's logarithmic axis starts at 1, so times are drawn from 10 up, and labelled as they are.
+    zoom = 10 ** np.ceil(1 - np.log10(min(times)))
     colours = {deme.name: f"C{i % 10}" for i, deme in enumerate(graph.demes)}  # its own run out at 20 demes
+    graph, log_time = _rescaled(graph, size, time / zoom), max(times) > 30 * min(times)
     demesdraw.tubes(graph, ax=axes, colours=colours, log_time=log_time, seed=1, scale_bar=True)
+    axes.yaxis.set_major_formatter(lambda y, _: f"{y / zoom:,.8g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.set_ylabel(f"time ago ({time_unit})")
+    (scale_bar,) = axes.child_axes
+    widest = scale_bar.get_xlim()[1]
+    scale_bar.set_xticks([widest], [f"{float(f'{widest:.3g}'):,.7g}"])  # the bar is often too short for more
+    scale_bar.minorticks_off()
+    scale_bar.set_xlabel(f"deme size ({size_unit})")
+
+
+def _rescaled(graph: demes.Graph, size: float, time: float) -> demes.Graph:
+    """Return a graph for drawing, with its sizes and times in these units."""
+    document = graph.asdict()
+    epochs = [epoch for deme in document["demes"] for epoch in deme["epochs"]]
+    for entry in (*document["demes"], *epochs, *document["migrations"], *document["pulses"]):
+        for key in entry:
+            if key.endswith(("size", "time")):
+                entry[key] /= size if key.endswith("size") else time
+    return demes.Graph.fromdict(document)
 
 
 def _draw_one_deme(figure: SubFigure, data: np.ndarray, model: np.ndarray, name: str) -> None:

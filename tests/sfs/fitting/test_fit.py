@@ -6,28 +6,19 @@ import moments
 import msprime
 import numpy as np
 import pytest
+from scipy import stats
 
+from tests.sfs.fitting.problems import SAMPLES, linked, two_way_split
 from tests.sfs.models import EXAMPLES, TRUTH, example_model, graph_of, options, poisson_sample
 from tsneural import InputError, Model, expected_sfs, fit, likelihood_ratio_test, plot_fit, swap_in
-from tsneural.data import Observed, build_sfs
+from tsneural.data import build_sfs
 from tsneural.sfs.fitting import search
 
-SAMPLES = {"A": 8, "B": 6}
 MODEL = example_model()
 
 
 def exact(uL=1.0, **values):
     return expected_sfs(MODEL.graph(TRUTH | values), SAMPLES, uL=uL)
-
-
-def linked(seed, spectrum, copies=5, count=40):
-    """Blocks in which every site comes as several copies, so that variances are that many times Poisson's."""
-    blocks = copies * np.random.default_rng(seed).poisson(
-        spectrum.filled(0) / copies / count, (count, *spectrum.shape)
-    )
-    return Observed(
-        blocks.sum(axis=0).astype(float), spectrum.mask, pop_ids=tuple(SAMPLES), blocks=blocks.astype(float)
-    )
 
 
 def bounded(name, **bounds):
@@ -195,6 +186,32 @@ def test_ratio_test_at_a_bound_and_as_the_hosts_scale_it():
         likelihood_ratio_test(full, fit(simple.model, exact(), uL=1, num_starts=1))
 
 
+def test_a_ratio_test_ties_parameters():
+    def model(**rates):
+        return Model(two_way_split(2e3, 1e-4, 1e-4), options(T="demes.R.epochs.0.end_time", **rates))
+
+    free = model(m0="migrations.0.rate", m1="migrations.1.rate")
+    tied, renamed = (model(**{name: "migrations.0.rate migrations.1.rate"}) for name in ("m0", "m"))
+    statistics = []
+    for seed in range(50):
+        data = linked(seed, expected_sfs(free.graph(), SAMPLES, uL=1))
+        full, simple = (fit(each, data, uL=1, num_starts=1, num_threads=1) for each in (free, tied))
+        test = likelihood_ratio_test(full, simple, nested={"m1": "m0"})
+        statistics.append(test.statistic)
+    assert np.mean(statistics) == pytest.approx(1, abs=0.4)
+    assert (test.degrees_of_freedom, test.inflation) == (1, pytest.approx(5, rel=0.5))
+    assert test.p_value == pytest.approx(stats.chi2.sf(test.statistic, 1))
+    assert likelihood_ratio_test(full, simple, nested={"m0": "m1"}) == test
+    other = likelihood_ratio_test(full, fit(renamed, data, uL=1, num_starts=1), nested={"m0": "m", "m1": "m"})
+    assert (other.degrees_of_freedom, other.p_value) == (1, pytest.approx(test.p_value))
+    data = expected_sfs(free.graph({"m1": 3e-4}), SAMPLES, uL=1)
+    full, simple = (fit(each, data, uL=1, num_starts=1, num_threads=1) for each in (free, tied))
+    assert likelihood_ratio_test(full, simple, nested={"m1": "m0"}).p_value < 1e-6
+    for nested, message in [({"m1": "m9"}, "name of a parameter"), ({"m0": "T"}, "needs one parameter")]:
+        with pytest.raises(InputError, match=message):
+            likelihood_ratio_test(full, simple, nested=nested)
+
+
 def test_parameters_on_bounds_are_named():
     for side, bound in [("lower", 4321.1), ("upper", 1777.7), ("upper", 2000)]:
         places = options(N_A="demes.A.epochs.0.start_size", T_split="demes.B.start_time")
@@ -207,7 +224,8 @@ def test_parameters_on_bounds_are_named():
     isolated[1:-1, 1:-1] *= 0.8
     result = fit(bounded("m"), isolated, uL=1, fixed={"T_split": 3000}, random_seed=1)
     assert result.at_bounds == ["m"]
-    assert result.values["m"] < 1e-8
+    assert result.values["m"] == result.intervals["m"][0] == 0 < result.intervals["m"][1] < 1e-5
+    assert 0 < result.graph.migrations[0].rate < 1e-8
 
 
 def test_a_parameter_that_starts_with_no_effect_is_revived():
@@ -247,7 +265,7 @@ def test_every_way_of_screening_starts_finds_the_optimum(screen):
 
 def test_more_data_get_a_finer_solver():
     coarse, fine = (fit(MODEL, exact(uL), uL=uL, num_starts=1) for uL in (1, 1e6))
-    assert coarse.objective.solver.refinement == 0 < fine.objective.solver.refinement
+    assert coarse.objective.source.refinement == 0 < fine.objective.source.refinement
 
 
 def test_a_seed_gives_one_result_on_any_executor_and_after_an_interruption(tmp_path, monkeypatch):
@@ -280,6 +298,7 @@ def test_a_seed_gives_one_result_on_any_executor_and_after_an_interruption(tmp_p
         ({"fixed": {"M": 0}}, "cannot fix M"),
         ({"fixed": {"N_A": 0}}, "N_A must be positive"),
         ({"uL": -1}, "uL must be a positive"),
+        ({"mutation_rate": 1e-8}, "all-sites VCF"),
         ({"screen": "best"}, "screen must be"),
     ],
 )

@@ -9,7 +9,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from tqdm.auto import trange
 
 from tsneural.inference import optimizers
 from tsneural.inference.autodiff import central_differences
@@ -33,7 +32,6 @@ class SteinSettings:
     learning_rate: Schedule | None
     regularization: Schedule
     nr_moments: int
-    progress: bool
 
 
 def standard_cloud(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
@@ -80,8 +78,9 @@ def run_svgd(target: Target, mode: Mode, settings: SteinSettings, rng: np.random
     stepper, rate = optimizers.start(settings.optimizer, particles)
     rate = rate if settings.learning_rate is None else settings.learning_rate
     total = settings.n_iterations or MAX_ITERATIONS
+    target.bar.stage("SVGD", total * len(particles))
     history = [particles]
-    for iteration in trange(total, desc="SVGD") if settings.progress else range(total):
+    for iteration in range(total):
         # The penalty is gone by half-way, so that the particles end at the posterior itself.
         fade = max(0, 1 - 2 * iteration / total)
         penalty = fade * value_at(settings.regularization, iteration, "regularization")

@@ -8,12 +8,13 @@ H and J are as in ``inference.godambe``, and t marks the tested parameters. See 
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Mapping
 
 import numpy as np
 
 from tsneural.errors import InputError
-from tsneural.inference import godambe
+from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.result import Fit
 from tsneural.sfs.fitting.uncertainty import fisher_information, misfit_curvature
 
@@ -37,7 +38,9 @@ class RatioTest:
     host_p_value: float | None
 
 
-def likelihood_ratio_test(full: Fit, simple: Fit, *, nested: Mapping[str, float] | None = None) -> RatioTest:
+def likelihood_ratio_test(
+    full: Fit, simple: Fit, *, nested: Mapping[str, float | str] | None = None
+) -> RatioTest:
     """Test whether ``full`` fits the same data better than ``simple``, a special case of it.
 
     Args:
@@ -45,7 +48,8 @@ def likelihood_ratio_test(full: Fit, simple: Fit, *, nested: Mapping[str, float]
         simple: a fit of the same model with more parameters fixed, or of another model whose shared
             parameters have the same names.
         nested: the values, in the graph's units, that turn the full model into the simple one, for
-            parameters that the simple one lacks; by default 0.
+            parameters that the simple one lacks; by default 0. A name in place of a value ties two
+            parameters, as ``{"m1": "m0"}`` does to test for symmetric migration.
 
     Returns:
         A ``RatioTest``, with ``statistic``, ``degrees_of_freedom`` and ``p_value``.
@@ -60,29 +64,25 @@ def likelihood_ratio_test(full: Fit, simple: Fit, *, nested: Mapping[str, float]
     )
     if not same_data or full.likelihood != simple.likelihood:
         raise InputError("the two fits must be to the same data, and both with uL or both without")
-    if unknown := set(nested or ()) - set(full.values):
-        raise InputError(f"nested names {unknown.pop()}, which the full model lacks")
-    free = np.array(objective.names)[objective.free]
-    tested = np.array([name not in simple.values or name in simple.fixed for name in free])
-    if not tested.any():
+    null, ties = _special_case(full, simple, nested or {})
+    if not ties:
         raise InputError(
             "the first fit frees no parameter that the second does not; give the full model first"
         )
-    known = {name: full.values[name] for name in full.fixed} | simple.values | dict(nested or {})
-    null = np.array([known.get(name, 0.0) for name in objective.names], dtype=float)
     _require_nesting(full, simple, null)
     gain = full.log_likelihood - simple.log_likelihood
     if gain < -SAME_LIKELIHOOD - full.numerical_error and not objective.limits.broken(null).any():
         raise InputError("the full model fits worse than its special case; fit it again with more starts")
 
-    at_null = null[objective.free][tested]
-    on_edge = (at_null <= objective.lower[objective.free][tested]) | (
-        at_null >= objective.upper[objective.free][tested]
-    )
-    count, edges = int(tested.sum()), int(on_edge.sum())
-    inflation = _inflation(full, tested)
+    contrasts = np.zeros((len(ties), len(null)))
+    for row, (i, partner) in zip(contrasts, ties.items(), strict=True):
+        row[i] = 1
+        if partner is not None:
+            row[partner] = -1
+    count, edges = len(ties), sum(_is_on_edge(objective, null, *tie) for tie in ties.items())
+    inflation = full.uncertainty.inflation_of((contrasts * full.point.values)[:, objective.free])
     statistic = 2 * max(gain, 0) / inflation
-    host = _host_inflation(full, null, tested)
+    host = _host_inflation(full, null, list(ties))
     host_statistic = None if host is None else 2 * max(gain, 0) / host
     return RatioTest(
         statistic=statistic,
@@ -93,6 +93,48 @@ def likelihood_ratio_test(full: Fit, simple: Fit, *, nested: Mapping[str, float]
         host_statistic=host_statistic,
         host_p_value=None if host_statistic is None else _p_value(host_statistic, count, edges),
     )
+
+
+def _special_case(
+    full: Fit, simple: Fit, nested: Mapping[str, float | str]
+) -> tuple[np.ndarray, dict[int, int | None]]:
+    """Return the simple fit as values of the full model, and each tested parameter's partner in a tie."""
+    names = full.objective.names
+    known = {name: full.values[name] for name in full.fixed} | simple.values
+    groups = {name: {name} for name in (*names, *simple.values)}
+    for name, value in nested.items():
+        if name not in names:
+            raise InputError(f"nested names {name}, which the full model lacks")
+        if isinstance(value, str) and value in groups:
+            merged = groups[name] | groups[value]
+            groups |= dict.fromkeys(merged, merged)
+        elif isinstance(value, numbers.Real) and math.isfinite(value):
+            known[name] = float(value)
+        else:
+            raise InputError(f"nested must give {name} a number or the name of a parameter, not {value!r}")
+    null, ties = np.zeros(len(names)), dict[int, int | None]()
+    fitted = set(simple.values) - set(simple.fixed)
+    for i, name in enumerate(names):
+        group = groups[name]
+        values = {known[member] for member in group if member in known}
+        if len(group) > 1 and len(values) != 1:
+            raise InputError(
+                f"nested ties {' and '.join(sorted(group))}, so the simple fit needs one parameter for them "
+                "all; list all their places under one name in its options"
+            )
+        null[i] = values.pop() if values else 0.0
+        leader = next(j for j, other in enumerate(names) if other in group) if group & fitted else None
+        if name not in full.fixed and leader != i:
+            ties[i] = leader
+    return null, ties
+
+
+def _is_on_edge(objective: Objective, null: np.ndarray, i: int, partner: int | None) -> bool:
+    """Return whether the full model can leave its special case on one side only."""
+    if partner is None:
+        return not objective.lower[i] < null[i] < objective.upper[i]
+    offset, matrix = objective.limits.offset, objective.limits.matrix
+    return bool(((offset == 0) & (matrix[:, i] * matrix[:, partner] < 0)).any())
 
 
 def _require_nesting(full: Fit, simple: Fit, null: np.ndarray) -> None:
@@ -110,28 +152,11 @@ def _require_nesting(full: Fit, simple: Fit, null: np.ndarray) -> None:
         )
 
 
-def _inflation(full: Fit, tested: np.ndarray) -> float:
-    """Rotnitzky and Jewell's factor: how much linkage widens the tested parameters' variances, on average."""
-    uncertainty = full.uncertainty
-    if uncertainty.variability is None:
-        return 1.0
-    kept = tested | ~uncertainty.at_bound
-    scale = 1 / np.sqrt(np.maximum(uncertainty.sensitivity.diagonal()[kept], 1e-300))
-    sensitivity, variability = (
-        matrix[np.ix_(kept, kept)] * np.outer(scale, scale)
-        for matrix in (uncertainty.sensitivity, uncertainty.variability)
-    )
-    inverse = np.linalg.pinv(sensitivity, rtol=1e-10, hermitian=True)
-    block = np.ix_(tested[kept], tested[kept])
-    ratios = np.linalg.pinv(inverse[block], hermitian=True) @ godambe.sandwich(inverse, variability)[block]
-    return float(ratios.trace()) / int(tested.sum()) or 1.0
-
-
-def _host_inflation(full: Fit, null: np.ndarray, tested: np.ndarray) -> float | None:
+def _host_inflation(full: Fit, null: np.ndarray, tested: list[int]) -> float | None:
     if full.resamples is None or full.resamples.are_blocks:
         return None
     objective = full.objective
-    directions = np.diag(full.point.values)[objective.free[tested]]
+    directions = np.diag(full.point.values)[tested]
     try:
         point = objective.evaluate(null, directions)
         observed = fisher_information(point) - misfit_curvature(objective, point, directions)

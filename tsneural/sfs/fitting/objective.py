@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tsneural.data import Observed
-from tsneural.demography import Model
 from tsneural.demography.model import Inequalities
 from tsneural.errors import InputError
+from tsneural.inference.units import PROPORTION, Units
+from tsneural.sfs.fitting.sources import SpectrumSource
 from tsneural.sfs.likelihood import PoissonLikelihood
-from tsneural.sfs.solver import Solver
 
 MISID = "p_misid"
 MAX_MISID = 0.5
@@ -31,26 +31,24 @@ class Evaluation(NamedTuple):
 
 
 class Objective:
-    """Values are the model's, then the misidentified share if ``misid`` is not None.
+    """Values are the source's, then the misidentified share if ``misid`` is not None.
 
     Without ``uL`` each spectrum is scaled to the data's total, which gives the multinomial likelihood.
     """
 
     def __init__(
         self,
-        model: Model,
+        source: SpectrumSource,
         data: Observed,
         *,
         uL: float | None,
         misid: float | None,
         fixed: Mapping[str, float],
     ) -> None:
-        self.model, self.data, self.uL = model, data, uL
-        self.samples, self._sample_times = match_axes(model, data)
-        self.solver = Solver(model, self.samples, sample_times=self._sample_times)
+        self.source, self.data, self.uL = source, data, uL
         self.likelihood = PoissonLikelihood(data)
-        self.names, self.lower, self.upper = list(model.names), model.lower, model.upper
-        self.start, limits = model.values.copy(), model.limits
+        self.names, self.lower, self.upper = list(source.names), source.lower, source.upper
+        self.start, limits, self._count = source.values.copy(), source.limits, len(source.names)
         if misid is not None:
             if data.folded:
                 raise InputError(
@@ -81,16 +79,28 @@ class Objective:
 
     def identity(self) -> tuple[object, ...]:
         """Return all that the log-likelihood and its limits depend on."""
-        data = self.data.values, self.data.mask, self.data.folded, self.samples, self._sample_times
-        return self.model.identity(), *data, self.uL, self.start, self.free
+        data = self.data.values, self.data.mask, self.data.folded
+        return self.source.identity(), *data, self.uL, self.start, self.free
+
+    def units(self, values: np.ndarray) -> Units:
+        free = self.free[self.free < self._count]
+        units = self.source.units(values[: self._count], free, relative=self.uL is None)
+        return units.extended(*[PROPORTION] * (len(values) - self._count))
 
     def refined(self) -> Objective:
         """Return this objective at the next level of resolution."""
         finer = copy.copy(self)
-        finer.solver = Solver(
-            self.model, self.samples, sample_times=self._sample_times, refinement=self.solver.refinement + 1
-        )
+        finer.source = self.source.refined()
         return finer
+
+    def beyond(self, index: int, side: int, values: np.ndarray) -> Objective:
+        """Return this objective with one parameter kept at or above (side 1) or below (-1) its value."""
+        other = copy.copy(self)
+        other.lower, other.upper = self.lower.copy(), self.upper.copy()
+        (other.lower if side > 0 else other.upper)[index] = values[index]
+        row = side * np.eye(len(values))[[index]]
+        other.limits = _with_rows(self.limits, [-side * values[index]], row, ["held for a profile"])
+        return other
 
     def with_counts(self, counts: np.ndarray) -> Objective:
         """Return this objective on another spectrum of the same shape, mask and folding."""
@@ -103,16 +113,16 @@ class Objective:
         self, values: np.ndarray, directions: np.ndarray | None = None, anchor: np.ndarray | None = None
     ) -> Evaluation:
         """Solve at ``values``, with derivatives along the rows of ``directions``. Invalid values raise."""
-        count = len(self.model.names)
+        count = self._count
         directions = np.empty((0, len(values))) if directions is None else directions
-        rows = self.solver.solve(
+        rows = self.source.solve(
             values[:count], directions[:, :count], None if anchor is None else anchor[:count]
         )
         return self.score(values, rows, directions)
 
     def score(self, values: np.ndarray, rows: np.ndarray, directions: np.ndarray) -> Evaluation:
         """Score a flat spectrum per unit of uL (row 0) and its derivatives along ``directions``."""
-        has_misid = len(values) > len(self.model.names)
+        has_misid = len(values) > self._count
         visible = self.likelihood.visible(rows, values[-1] if has_misid else 0.0)
         expected, jacobian = visible[0], visible[1:]
         if has_misid and len(jacobian):
@@ -160,32 +170,19 @@ class Objective:
             return np.log(above / below)[:, 0], (positive / above - negative / below)[:, self.free]
 
 
-def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, float] | None]:
-    """Return the samples of the data's axes by name, and their times in the model's units if known."""
-    names = data.pop_ids
-    if names is None:
-        living = [deme.name for deme in model.graph().demes if deme.end_time == 0]
-        if len(living) != 1 or data.values.ndim != 1:
-            raise InputError(
-                f"the spectrum does not name its {data.values.ndim} axes; give their demes in order "
-                f"with pop_ids= or --pop-ids (the model's present demes are {', '.join(living)})"
-            )
-        names = (living[0],)
-    if data.sample_times is None:
-        if len(set(names)) < len(names):
-            raise InputError(f"two axes of the spectrum have the same name: {', '.join(names)}")
-        return dict(zip(names, data.sample_sizes, strict=True)), None
-    axes = [name if name not in names[:i] else f"{name}_sampled_{i}" for i, name in enumerate(names)]
-    times = [time * model.history.generation_time for time in data.sample_times]
-    return dict(zip(axes, data.sample_sizes, strict=True)), dict(zip(axes, times, strict=True))
-
-
 def _with_misid(limits: Inequalities) -> Inequalities:
-    matrix = np.pad(limits.matrix, ((0, 2), (0, 1)))
-    matrix[-2:, -1] = 1, -1
+    matrix = np.pad(limits.matrix, ((0, 0), (0, 1)))
+    rows = np.outer([1, -1], np.eye(matrix.shape[1])[-1])
+    reasons = [f"{MISID} must not be negative", f"{MISID} must not be above {MAX_MISID}"]
+    return _with_rows(limits._replace(matrix=matrix), [0, MAX_MISID], rows, reasons)
+
+
+def _with_rows(
+    limits: Inequalities, offset: list[float], rows: np.ndarray, reasons: list[str]
+) -> Inequalities:
     return Inequalities(
-        np.append(limits.offset, [0, MAX_MISID]),
-        matrix,
-        np.append(limits.strict, [False, False]),
-        (*limits.reasons, f"{MISID} must not be negative", f"{MISID} must not be above {MAX_MISID}"),
+        np.append(limits.offset, offset),
+        np.vstack([limits.matrix, rows]),
+        np.append(limits.strict, [False] * len(rows)),
+        (*limits.reasons, *reasons),
     )

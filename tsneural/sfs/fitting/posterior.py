@@ -13,6 +13,7 @@ from tsneural.inference import Likelihood, Posterior, svgd
 from tsneural.parallel import map_brief
 from tsneural.seeds import resolve_seed
 from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.profile import Intervals
 from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.sfs.likelihood import PoissonLikelihood
 from tsneural.sfs.swap.surrogate import Box, Surrogate, examples
@@ -20,14 +21,15 @@ from tsneural.sfs.swap.surrogate import Box, Surrogate, examples
 # Entries times parameters times demes, from which the solver's Jacobians cost more than training a network.
 NETWORK_PAYS = 100_000
 NUM_EXAMPLES, NUM_STEPS = 4000, 2500
+STEPS_ON_A_RIDGE = 25  # where particles never settle, they only start the repair
 POINTS_PER_TASK = 8
 BOX_ERRORS = 6.0  # the network covers this many standard errors either way
 
 
 def spectrum_posterior(
     objective: Objective,
-    values: np.ndarray,
     uncertainty: Uncertainty,
+    intervals: Intervals,
     engine: str | None,
     options: Mapping[str, Any],
 ) -> Posterior:
@@ -39,9 +41,12 @@ def spectrum_posterior(
     workers = examples.Workers(
         options.pop("executor", None), options.pop("num_threads", None), options.get("progress", False)
     )
+    values = uncertainty.point.values
+    # A posterior that reaches a bound or follows a ridge would leave the network's region.
+    is_compact = not (uncertainty.at_bound.any() or (intervals.unidentifiable | intervals.widened).any())
+    if not is_compact and not options.get("optimizer") and not options.get("n_iterations"):
+        options["n_iterations"] = STEPS_ON_A_RIDGE
     if engine is None:
-        # A posterior that reaches a bound or follows a ridge would leave the network's region.
-        is_compact = not (uncertainty.at_bound.any() or uncertainty.unidentifiable.any())
         cost = objective.data.values.size * len(objective.free) * objective.data.values.ndim
         engine = "neural" if is_compact and cost > NETWORK_PAYS else "solver"
     solver = _OnSolver(objective, workers.num_threads)
@@ -69,7 +74,8 @@ def spectrum_posterior(
     return svgd(
         likelihood,
         inside,
-        model=objective.model,
+        model=objective.source.model,
+        units=objective.units(values),
         names=objective.names,
         lower=objective.lower,
         upper=objective.upper,
@@ -131,7 +137,7 @@ class _OnNetwork:
         values[~covered], gradients[~covered] = self._solver.value_and_gradient(points[~covered])
         likelihood, expected = self._objective.likelihood, self._expected(points[covered])
         values[covered] = likelihood(expected)
-        gradients[covered] = self._surrogate.slopes(points[covered], likelihood.counts - expected)
+        gradients[covered] = self._surrogate.gradient(points[covered], likelihood.counts - expected)
         return values, gradients
 
 
@@ -146,7 +152,7 @@ def _train(
     workers: examples.Workers,
     random_seed: int,
 ) -> Surrogate:
-    from tsneural.sfs.swap.surrogate.building import Settings, build_surrogate
+    from tsneural.sfs.swap.surrogate.building import SurrogateSettings, build_surrogate
 
     free, lower, upper = objective.free, values.copy(), values.copy()
     reach = np.exp(np.minimum(BOX_ERRORS * np.nan_to_num(uncertainty.relative_errors, nan=1), 4))
@@ -159,7 +165,7 @@ def _train(
     nothing_masked = np.zeros(len(counts), bool)
     return build_surrogate(
         examples.Teacher(functools.partial(_expected_counts, objective), box, nothing_masked),
-        Settings(NUM_EXAMPLES, NUM_STEPS, num_starts=0, tolerance=0.0, random_seed=random_seed),
+        SurrogateSettings(NUM_EXAMPLES, NUM_STEPS, num_starts=0, tolerance=0.0, random_seed=random_seed),
         workers,
         likelihood=PoissonLikelihood(Observed(counts, nothing_masked)),
         focus=examples.Focus(

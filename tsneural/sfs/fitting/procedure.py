@@ -1,5 +1,6 @@
 """``fit``: from the user's arguments to a checked result."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -8,15 +9,18 @@ from tsneural.data import Observed, load_observed, read_bootstraps
 from tsneural.demography import Model
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
-from tsneural.parallel import Checkpoint, job_seed, one_blas_thread
+from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread
 from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.profile import intervals
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.result import Fit
-from tsneural.sfs.fitting.search import Search, explore, polish
+from tsneural.sfs.fitting.search import SAME_OPTIMUM, Search, Starts, explore, first_of_the_best, polish
+from tsneural.sfs.fitting.sources import DemesSource
 from tsneural.sfs.fitting.starts import CANDIDATES, first_start
 from tsneural.sfs.fitting.uncertainty import assess
 
 MAX_STARTS = 100_000
+MAX_RESTARTS = 3
 
 
 def fit(
@@ -24,6 +28,7 @@ def fit(
     data: Any,
     *,
     uL: float | None = None,
+    mutation_rate: float | None = None,
     fixed: Mapping[str, float] | None = None,
     fit_ancestral_misid: bool = False,
     misid_guess: float = 0.02,
@@ -46,7 +51,8 @@ def fit(
         model: a ``Model``. Its own values are the first start, and the others are random.
         data: a ``Spectrum``, a spectrum file, a tree sequence, a VCF, or the result of ``build_sfs``.
         uL: mutation rate per base and generation, times the length in bases. With it, here or in the
-            options, the likelihood is Poisson; without it, multinomial.
+            options, the likelihood is Poisson; without it, multinomial, and sizes and times are relative.
+        mutation_rate: per base and generation, in place of ``uL``, for data from an all-sites VCF.
         fixed: values at which to hold parameters, by name and in the graph's units.
         fit_ancestral_misid: also fit ``p_misid``, the share of sites whose ancestral state is wrong.
         misid_guess: the first guess of that share.
@@ -55,7 +61,8 @@ def fit(
         demes_of_samples: a file or a dict that gives each individual's deme, for a VCF or a tree sequence.
         pop_ids: the demes to use, in order; or names for the axes of a spectrum that has none.
         projection: genomes to project each deme down to.
-        num_starts: by default 8, and up to 24 until two agree on the best optimum.
+        num_starts: by default as many as it takes to find the best optimum three times, up to 256 for one
+            deme, 64 for two and 24 for more.
         screen: "solver" or "neural", to take each random start as the best of many by that engine.
         max_iterations: of each start.
         random_seed: by default one is drawn, and recorded in the result.
@@ -73,18 +80,20 @@ def fit(
     """
     if not isinstance(model, Model):
         raise InputError("fit takes a tsneural.Model first: Model(graph, options)")
-    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
-        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
-    if screen not in tuple(CANDIDATES):
-        raise InputError(f"screen must be 'solver', 'neural' or None, not {screen!r}")
     if fixed is not None and not isinstance(fixed, Mapping):
         raise InputError("fixed must map parameter names to values, such as {'m': 0}")
-    max_iterations = whole_number("max_iterations", max_iterations)
     observed = load_observed(data, demes_of_samples=demes_of_samples, pop_ids=pop_ids, projection=projection)
-    resamples = _resamples(observed, bootstraps)
+    if mutation_rate is not None:
+        length = getattr(observed, "sequence_length", None)
+        if uL is not None or length is None:
+            raise InputError(
+                "a mutation rate needs the number of bases called, which only an all-sites VCF tells, and "
+                "replaces uL; give uL alone, as the rate times that number"
+            )
+        uL = positive_number("mutation_rate", mutation_rate) * length
     uL = model.uL if uL is None else positive_number("uL", uL)
     objective = Objective(
-        model,
+        DemesSource(model, observed),
         observed,
         uL=None if uL is None else uL * observed.retained_fraction,
         misid=misid_guess
@@ -92,21 +101,59 @@ def fit(
         else None,
         fixed=fixed or {},
     )
-    saved = Checkpoint(checkpoint, *objective.identity(), screen, max_iterations) if checkpoint else None
-    seed = job_seed(random_seed, saved)
-    best, reached = explore(
+    return fit_objective(
         objective,
-        Search(first_start(objective), seed, max_iterations, screen),
-        num_starts if len(objective.free) else 1,
-        executor=executor,
-        num_threads=num_threads,
+        bootstraps=bootstraps,
+        num_starts=num_starts,
+        screen=screen,
+        max_iterations=max_iterations,
+        random_seed=random_seed,
+        checkpoint=checkpoint,
         progress=progress,
-        checkpoint=saved.part(seed) if saved else None,
+        num_threads=num_threads,
+        executor=executor,
     )
+
+
+def fit_objective(
+    objective: Objective,
+    *,
+    bootstraps: Any = None,
+    num_starts: int | None = None,
+    screen: str | None = None,
+    max_iterations: int = 200,
+    random_seed: int | None = None,
+    checkpoint: PathLike | None = None,
+    **parallel: Any,
+) -> Fit:
+    """Return the checked optimum of any objective. The options are those of ``fit``."""
+    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
+        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
+    if screen not in tuple(CANDIDATES):
+        raise InputError(f"screen must be 'solver', 'neural' or None, not {screen!r}")
+    max_iterations = whole_number("max_iterations", max_iterations)
+    resamples = _resamples(objective.data, bootstraps)
+    saved = Checkpoint(checkpoint, *objective.identity(), screen, max_iterations) if checkpoint else None
+    seed, run = job_seed(random_seed, saved), functools.partial(map_tasks, **parallel)
+    search = Search(first_start(objective), seed, max_iterations, screen)
+    num_starts = num_starts if len(objective.free) else 1
+    ends, reached = explore(objective, search, num_starts, run, saved.part(seed) if saved else None)
+    best, height = ends[first_of_the_best(reached)], max(reached)
     with one_blas_thread():
-        optimum = polish(objective, best, max_iterations)
-        uncertainty = assess(optimum.objective, optimum.point.values, resamples)
-    return Fit(optimum, uncertainty, resamples, reached, seed)
+        for restarts_left in reversed(range(1 + MAX_RESTARTS)):
+            optimum = polish(objective, best, max_iterations)
+            uncertainty = assess(optimum.objective, optimum.coarse, resamples)
+            rivals = [(values, height - value) for values, value in zip(ends, reached, strict=True)]
+            checked = intervals(
+                optimum.objective, uncertainty, rivals, functools.partial(run, description="intervals")
+            )
+            if checked.gain < SAME_OPTIMUM + optimum.numerical_error or not optimum.converged:
+                break
+            # A profile has led to higher ground than any start did.
+            best, height = checked.best, height + checked.gain
+            optimum = optimum._replace(converged=bool(restarts_left))
+    starts = Starts(reached, sum(value > height - SAME_OPTIMUM for value in reached))
+    return Fit(optimum, uncertainty, checked, resamples, starts, seed)
 
 
 def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:

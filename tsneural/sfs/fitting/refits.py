@@ -36,7 +36,7 @@ def _refit(
     end = climb(
         objective.with_counts(counts), values, tolerance=START_TOLERANCE, max_iterations=MAX_ITERATIONS
     )
-    return {"values": end.values}
+    return {"values": end.point.values}
 
 
 def _tilts(objective: Objective, values: np.ndarray, resamples: Resamples) -> np.ndarray:

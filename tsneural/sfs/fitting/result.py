@@ -11,11 +11,13 @@ import numpy as np
 
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
+from tsneural.inference.units import Units, text_table
 from tsneural.parallel import one_blas_thread
 from tsneural.sfs.fitting.diagnostics import notes_on
+from tsneural.sfs.fitting.profile import Intervals
 from tsneural.sfs.fitting.refits import refit
 from tsneural.sfs.fitting.resamples import Resamples
-from tsneural.sfs.fitting.search import Optimum, times_found
+from tsneural.sfs.fitting.search import START_TOLERANCE, Optimum, Starts
 from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.version import __version__
 
@@ -32,7 +34,10 @@ class Fit:
     Attributes:
         values: the estimates by parameter name, in the graph's units.
         standard_errors: likewise. An error is 0 for a fixed parameter, NaN for one held by a bound, and
-            infinite for one that has no effect.
+            infinite for one that has no effect. It is widened where the likelihood contradicts it.
+        intervals: the low and high ends of each 95% profile-likelihood interval, likewise.
+        units: of those three, by name. Without ``uL`` they rest on the model's placeholder for the
+            root's size, and ``summary`` shows ratios to it.
         log_likelihood: as moments' ``ll`` or, without ``uL``, its ``ll_multinom``.
         converged: whether no step could gain 1e-5 in log-likelihood.
         aic: the composite AIC, whose penalty grows with the effect of linkage.
@@ -49,46 +54,57 @@ class Fit:
         self,
         optimum: Optimum,
         uncertainty: Uncertainty,
+        intervals: Intervals,
         resamples: Resamples | None,
-        start_log_likelihoods: list[float],
+        starts: Starts,
         random_seed: int,
     ) -> None:
         objective, point = optimum.objective, optimum.point
-        self.objective, self.point, self.uncertainty, self.resamples = (
-            objective,
-            point,
-            uncertainty,
-            resamples,
-        )
-        self.model, self.data = objective.model, objective.data
-        self.start_log_likelihoods, self.random_seed = start_log_likelihoods, random_seed
+        self.objective, self.point, self.uncertainty = objective, point, uncertainty
+        self.model, self.data, self.resamples = objective.source.model, objective.data, resamples
+        self.start_log_likelihoods, self._num_best = starts
+        self.random_seed, self._intervals = random_seed, intervals
         self.log_likelihood = point.log_likelihood
         self.numerical_error = optimum.numerical_error
         self.converged = optimum.converged
         self.likelihood = "Poisson" if objective.uL else "multinomial"
         self.uL = point.uL / self.data.retained_fraction
-        self._model_values = point.values[: len(self.model.names)]
-        self.theta = 4 * point.uL * objective.solver.root_size(self._model_values)
+        self._model_values = point.values[: len(objective.source.names)]
+        self.theta = 4 * point.uL * objective.source.root_size(self._model_values)
 
         free = np.array(objective.names)[objective.free]
-        errors = np.zeros(len(point.values))
-        errors[objective.free] = uncertainty.relative_errors * point.values[objective.free]
-        self.values = dict(zip(objective.names, point.values.tolist(), strict=True))
+        values = _with_vanished(optimum, uncertainty, intervals)
+        errors, ends = np.zeros(len(values)), np.column_stack([values, values])
+        errors[objective.free] = intervals.relative_errors * point.values[objective.free]
+        ends[objective.free] = intervals.ends
+        self._estimates = {"values": values, "standard_errors": errors, "intervals": ends}
+        self.values = dict(zip(objective.names, values.tolist(), strict=True))
+        self.intervals = dict(zip(objective.names, map(tuple, ends.tolist()), strict=True))
         self.standard_errors = dict(zip(objective.names, errors.tolist(), strict=True))
         self.fixed = [name for name in objective.names if name not in free]
         self.at_bounds: list[str] = free[uncertainty.at_bound].tolist()
-        self.unidentifiable: list[str] = free[uncertainty.unidentifiable].tolist()
+        self.unidentifiable: list[str] = free[intervals.unidentifiable].tolist()
         self.error_method = "assuming unlinked sites"
         if resamples is not None:
             kind = "blocks" if resamples.are_blocks else "bootstraps"
             self.error_method = f"Godambe, from {len(resamples.spectra)} {kind}"
         self.aic = 2 * uncertainty.inflation * len(free) - 2 * self.log_likelihood
-        self.notes = list(notes_on(optimum, uncertainty, resamples, start_log_likelihoods))
+        self.notes = list(notes_on(optimum, uncertainty, intervals, resamples, starts))
+
+    @functools.cached_property
+    def display_units(self) -> Units:
+        """How tables and figures show the values."""
+        return self.objective.units(self.point.values)
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each of ``values``, by name."""
+        return dict(zip(self.values, self.display_units.stored, strict=True))
 
     @functools.cached_property
     def graph(self) -> demes.Graph:
-        """The ``demes.Graph`` at the fitted values."""
-        return self.model.graph(self._model_values)
+        """The fitted ``demes.Graph``. A value at a bound of 0 is tiny, to start another fit."""
+        return self.display_units.marked_graph(self.objective.source.graph(self._model_values))
 
     @property
     def expected(self) -> np.ndarray:
@@ -104,7 +120,7 @@ class Fit:
         spectrum.data[...] = self.expected
         return spectrum
 
-    def posterior(self, *, engine: str | None = None, **options: Any) -> Posterior:
+    def posterior(self, *, engine: str | None = None, **options: Any) -> "Posterior":
         """Draw from the posterior, adjusted for linkage if the standard errors are.
 
         Args:
@@ -121,7 +137,7 @@ class Fit:
         from tsneural.sfs.fitting.posterior import spectrum_posterior
 
         with one_blas_thread():
-            return spectrum_posterior(self.objective, self.point.values, self.uncertainty, engine, options)
+            return spectrum_posterior(self.objective, self.uncertainty, self._intervals, engine, options)
 
     def bootstrap(
         self,
@@ -178,7 +194,7 @@ class Fit:
         Example:
             >>> Path("best.yaml").write_text(fit.to_yaml())
         """
-        return self.model.to_yaml(self._model_values)
+        return self.display_units.marked_yaml(self.objective.source.to_yaml(self._model_values))
 
     def to_json(self) -> str:
         """Return the result as JSON, with null for numbers that are not finite.
@@ -190,20 +206,18 @@ class Fit:
             >>> json.loads(fit.to_json())["values"]
         """
         fields = (
-            "log_likelihood converged values standard_errors error_method likelihood uL theta aic "
+            "log_likelihood converged error_method likelihood uL theta aic "
             "numerical_error fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
         )
         record = {"format_version": FORMAT_VERSION, "tsneural_version": __version__}
         record |= {field: getattr(self, field) for field in fields.split()}
-        record["standard_errors"] = {
-            n: e if math.isfinite(e) else None for n, e in self.standard_errors.items()
-        }
+        record |= self.display_units.record(self.objective.names, self._estimates)
         record["data"] = {
-            "samples": self.objective.samples,
+            "samples": self.objective.source.samples,
             "sites": self.objective.likelihood.total,
             **{
                 field: getattr(self.data, field)
-                for field in ("folded", "polarisation", "retained_fraction", "skipped")
+                for field in ("folded", "polarisation", "retained_fraction", "skipped", "findings")
             },
         }
         return json.dumps(record, indent=2, allow_nan=False) + "\n"
@@ -217,24 +231,47 @@ class Fit:
         Example:
             >>> print(fit.summary())
         """
-        width = max(len("parameter"), *map(len, self.values))
-        lines = [f"{'parameter':<{width}}  {'value':>12}  {'std. error':>10}"]
+        units = self.display_units
+        rows = [["parameter", "value", "std. error", "95% low", "high", "unit", ""]]
         labels = {"fixed": self.fixed, "on a bound": self.at_bounds, "not identified": self.unidentifiable}
-        for name, value in self.values.items():
-            error = self.standard_errors[name]
-            shown = f"{error:.3g}" if 0 < error < math.inf else "-"
-            remarks = ", ".join(label for label, names in labels.items() if name in names)
-            lines.append(f"{name:<{width}}  {value:>12.6g}  {shown:>10}  {remarks}".rstrip())
+        numbers = np.column_stack(list(self._estimates.values())) * np.array(units.factors)[:, None]
+        for name, (value, error, *ends), unit in zip(self.values, numbers, units.shown, strict=True):
+            cells = [f"{value:.6g}", _short(error, 3) if 0 < error < math.inf else "-"]
+            cells += ["-" if name in self.fixed else _short(end, 4) for end in ends]
+            rows.append(
+                [name, *cells, unit, ", ".join(key for key, names in labels.items() if name in names)]
+            )
+        lines = text_table(rows, numeric=range(1, 5))
         starts, verdict = self.start_log_likelihoods, "yes" if self.converged else "NO"
         accuracy = f"{self.likelihood}; numerical error {self.numerical_error:.1g}"
         lines += [
             "",
             f"log-likelihood   {self.log_likelihood:.3f} ({accuracy})",
-            f"converged        {verdict}; {times_found(starts)} of {len(starts)} starts reached this optimum",
+            f"converged        {verdict}; {self._num_best} of {len(starts)} starts reached this optimum",
             f"standard errors  {self.error_method}",
             f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
             f"theta            {self.theta:.6g}",
+            *[f"units            {units.remark}"] * bool(units.remark),
+            *(f"data: {finding}" for finding in self.data.findings),
         ]
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
     __repr__ = summary
+
+
+def _short(number: float, digits: int) -> str:
+    """Round to significant digits, but write thousands out."""
+    return f"{float(f'{number:.{digits}g}'):.7g}"
+
+
+def _with_vanished(optimum: Optimum, uncertainty: Uncertainty, intervals: Intervals) -> np.ndarray:
+    """A logarithm never reaches a bound of 0. Return the values, with 0 for those that run down to it."""
+    objective, values = optimum.objective, optimum.point.values.copy()
+    falls = np.isnan(uncertainty.relative_errors) & (objective.gradient(uncertainty.point) < 0)
+    for i in objective.free[falls & (intervals.ends[:, 0] == 0)]:
+        trial = objective.attempt(
+            np.where(np.arange(len(values)) == i, 0, values), anchor=optimum.point.values
+        )
+        if trial and trial.log_likelihood > uncertainty.point.log_likelihood - START_TOLERANCE:
+            values = trial.values
+    return values

@@ -7,6 +7,7 @@ F = D diag(model) D'. The damping follows Marquardt (1963), SIAM Journal on Appl
 the limits, Lawson and Hanson (1974), Solving Least Squares Problems, chapter 23.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ MIN_DAMPING = 1e-7
 MAX_CORRECTIONS = 3
 MAX_STALLS = 4
 PUSHING_GAIN = 0.01
+MAX_LEAP, SMALL = 10.0, 1e-4  # no time or rate that is this small is slow
 
 
 class Climb(NamedTuple):
-    values: np.ndarray
-    log_likelihood: float
+    point: Evaluation  # with its Jacobian in logs
     converged: bool
 
 
@@ -31,14 +32,14 @@ def constrained_step(
     curvature: np.ndarray, gradient: np.ndarray, matrix: np.ndarray, floor: np.ndarray
 ) -> np.ndarray:
     """Maximise ``gradient @ s - s @ curvature @ s / 2`` subject to ``matrix @ s >= floor``."""
-    whitening = np.linalg.inv(np.linalg.cholesky(curvature)).T
-    step = whitening @ (gradient @ whitening)
+    step = np.linalg.solve(curvature, gradient)
     shortfall = floor - matrix @ step
     if shortfall.max() <= 0:
         return step
     from scipy.optimize import nnls  # slow to import, and many fits never meet a limit
 
     # Lawson and Hanson's least-distance problem, scaled so that its solution is of order 1.
+    whitening = np.linalg.inv(np.linalg.cholesky(curvature)).T
     normals = matrix @ whitening
     lengths = np.linalg.norm(normals, axis=1)
     scale = (shortfall / lengths).max()
@@ -61,11 +62,21 @@ def step_limits(
     return np.vstack([gradients[near], box, -box]), np.append(floor, np.full(2 * len(box), -reach))
 
 
-def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_iterations: int) -> Climb:
-    """Climb until the gain that a further step promises, or can be made to give, is under ``tolerance``."""
-    point = objective.in_logs(values)
+def climb(
+    objective: Objective,
+    start: np.ndarray | Evaluation,
+    *,
+    tolerance: float,
+    max_iterations: int,
+    suffices: Callable[[float, float], bool] | None = None,
+) -> Climb:
+    """Climb until the gain that a further step promises, or can be made to give, is under ``tolerance``.
+
+    ``suffices`` may end the climb sooner, given the log-likelihood and the last step's gain.
+    """
+    point = start if isinstance(start, Evaluation) else objective.in_logs(start)
     if not len(objective.free):
-        return Climb(values, point.log_likelihood, True)
+        return Climb(point, True)
     damping, best, stalls = None, point, 0
     for _ in range(max_iterations):
         # Counts far above the model's curve the likelihood more than Fisher's weights know.
@@ -76,15 +87,17 @@ def climb(objective: Objective, values: np.ndarray, *, tolerance: float, max_ite
         better, damping = _improve(objective, point, information, max(damping, least), least, tolerance)
         better = better or _leap(objective, point, information, tolerance)
         if better is None:
-            return Climb(point.values, point.log_likelihood, True)
+            return Climb(point, True)
         # The step was judged on the old point's time steps. On a plateau its gain may be their error alone.
         reached = objective.attempt(better.values, np.diag(better.values)[objective.free])
         if reached and reached.log_likelihood > best.log_likelihood + tolerance / 10:
+            if suffices and suffices(reached.log_likelihood, reached.log_likelihood - best.log_likelihood):
+                return Climb(reached, False)
             best, stalls = reached, 0
         elif reached is None or (stalls := stalls + 1) > MAX_STALLS:
-            return Climb(best.values, best.log_likelihood, reached is not None)
+            return Climb(best, reached is not None)
         point = reached
-    return Climb(point.values, point.log_likelihood, False)
+    return Climb(point, False)
 
 
 def _improve(
@@ -139,6 +152,9 @@ def _leap(
     for i in np.flatnonzero(pushing(gradient, information)):
         step = np.zeros_like(gradient)
         step[i] = np.sign(gradient[i]) * min(np.log1p(abs(gradient[i]) / max(information[i, i], 1e-300)), 20)
+        # Vast times and rates are slow to solve, so leaps past the first guess are short.
+        j = objective.free[i]
+        step[i] = min(step[i], np.log(MAX_LEAP * max(max(objective.start[j], SMALL) / point.values[j], 1)))
         trial = objective.attempt(objective.moved(point.values, step))
         if trial and trial.log_likelihood > point.log_likelihood + tolerance:
             return trial

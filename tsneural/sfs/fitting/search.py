@@ -1,25 +1,37 @@
 """The search for the best optimum: many starts, then a polish at a resolution that the data cannot fault."""
 
 import functools
-from concurrent.futures import Executor
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tsneural.parallel import Checkpoint, map_tasks
+from tsneural.parallel import Checkpoint
 from tsneural.sfs.fitting.objective import Evaluation, Objective
 from tsneural.sfs.fitting.scoring import climb
-from tsneural.sfs.fitting.starts import draw_start
+from tsneural.sfs.fitting.starts import SPREAD, draw_start
 from tsneural.sfs.fitting.uncertainty import TOUCHING
 
-STARTS_PER_ROUND = 8
-MAX_ROUNDS = 3
+TIMES_TO_FIND = 3
+CLEAR_MAJORITY = 0.75
 SAME_OPTIMUM = 0.1  # in log-likelihood
 START_TOLERANCE = 1e-3
 POLISH_TOLERANCE = 1e-5
 # The most log-likelihood that the solver's error may cost by moving the optimum.
 HARMLESS_ERROR = 0.005
 MAX_REFINEMENT = 3
+
+
+class Budget(NamedTuple):
+    """Starts: at ``first``; at ``least``, unless most of those agree; and at ``most``."""
+
+    first: int
+    least: int
+    most: int
+
+
+# By the number of demes. One deme's starts cost milliseconds, and its epochs make the most local optima.
+BUDGETS = (Budget(24, 64, 256), Budget(8, 24, 64), Budget(8, 8, 24))
 
 
 class Search(NamedTuple):
@@ -29,8 +41,14 @@ class Search(NamedTuple):
     screen: str | None
 
 
+class Starts(NamedTuple):
+    log_likelihoods: list[float]
+    num_best: int  # that reached the optimum
+
+
 class Optimum(NamedTuple):
     objective: Objective  # at the resolution of the polish
+    coarse: Evaluation  # by that objective, with its Jacobian in logs
     point: Evaluation  # one level finer
     numerical_error: float
     converged: bool
@@ -39,73 +57,70 @@ class Optimum(NamedTuple):
 
 def _run_start(objective: Objective, search: Search, index: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng([search.random_seed, index])
-    start = draw_start(objective, search.first, rng, search.screen) if index else search.first
-    values, log_likelihood, _ = climb(
-        objective, start, tolerance=START_TOLERANCE, max_iterations=search.max_iterations
-    )
-    return {"values": values, "log_likelihood": np.array(log_likelihood)}
-
-
-def times_found(log_likelihoods: list[float]) -> int:
-    best = max(log_likelihoods)
-    return sum(value > best - SAME_OPTIMUM for value in log_likelihoods)
+    spread = SPREAD * (2 if index >= BUDGETS[-1].first and index % 3 == 2 else 1)
+    start = draw_start(objective, search.first, rng, search.screen, spread) if index else search.first
+    top = climb(objective, start, tolerance=START_TOLERANCE, max_iterations=search.max_iterations).point
+    return {"values": top.values, "log_likelihood": np.array(top.log_likelihood)}
 
 
 def explore(
     objective: Objective,
     search: Search,
     num_starts: int | None,
-    *,
-    executor: Executor | None,
-    num_threads: int | None,
-    progress: bool,
+    run: Callable[..., list],
     checkpoint: Checkpoint | None,
-) -> tuple[np.ndarray, list[float]]:
-    """Return the best values, and the log-likelihood that each start reached.
+) -> tuple[list[np.ndarray], list[float]]:
+    """Return the values and the log-likelihood that each start reached.
 
-    Without ``num_starts``, rounds of starts go on until two agree on the best optimum.
+    Without ``num_starts``, starts are added until the best optimum has been found again and again.
     """
+    budget = Budget(*[num_starts] * 3) if num_starts else BUDGETS[min(objective.data.values.ndim, 3) - 1]
     ends: list[dict[str, np.ndarray]] = []
-    for round_index in range(1 if num_starts else MAX_ROUNDS):
-        ends += map_tasks(
+    total = budget.first
+    while len(ends) < total:
+        ends += run(
             functools.partial(_run_start, objective, search),
-            range(len(ends), len(ends) + (num_starts or STARTS_PER_ROUND)),
-            executor=executor,
-            num_threads=num_threads,
-            progress=progress,
-            description="starts",
-            checkpoint=checkpoint.part(round_index) if checkpoint else None,
+            range(len(ends), total),
+            description=f"starts {len(ends) + 1} to {total}",
+            checkpoint=checkpoint.part(len(ends)) if checkpoint else None,
         )
         reached = [float(end["log_likelihood"]) for end in ends]
-        if times_found(reached) > 1:
-            break
-    # Along a ridge many starts tie; the earliest lies nearest the user's own guess.
-    best = next(i for i, value in enumerate(reached) if value >= max(reached) - 5 * START_TOLERANCE)
-    return ends[best]["values"], reached
+        found = int(np.sum(np.array(reached) > max(reached) - SAME_OPTIMUM))
+        if found < CLEAR_MAJORITY * total and total < budget.least:
+            total = budget.least
+        elif found < TIMES_TO_FIND:
+            total = min(total + budget.first, budget.most)
+    return [end["values"] for end in ends], reached
+
+
+def first_of_the_best(reached: list[float]) -> int:
+    """Along a ridge many starts tie; the earliest lies nearest the user's own guess."""
+    least = max(reached) - 5 * START_TOLERANCE
+    return next(i for i, value in enumerate(reached) if value >= least)
 
 
 def polish(objective: Objective, values: np.ndarray, max_iterations: int) -> Optimum:
     while True:
-        values, _, converged = climb(
+        coarse, converged = climb(
             objective, values, tolerance=POLISH_TOLERANCE, max_iterations=max_iterations
         )
-        values = _onto_bounds(objective, values)
-        finer = objective.refined()
-        coarse, fine = objective.evaluate(values), finer.evaluate(values)
+        coarse, finer = _onto_bounds(objective, coarse), objective.refined()
+        values = coarse.values
+        fine = finer.evaluate(values)
         resolved = fine.expected @ np.log(coarse.expected / fine.expected) ** 2 / 2 < HARMLESS_ERROR
-        if resolved or finer.solver.refinement >= MAX_REFINEMENT:
+        if resolved or finer.source.refinement >= MAX_REFINEMENT:
             error = abs(fine.log_likelihood - coarse.log_likelihood)
-            return Optimum(objective, fine, error, converged, bool(resolved))
+            return Optimum(objective, coarse, fine, error, converged, bool(resolved))
         objective = finer
 
 
-def _onto_bounds(objective: Objective, values: np.ndarray) -> np.ndarray:
-    """Steps in logarithms end a rounding error or so short of a bound; return the bound itself."""
+def _onto_bounds(objective: Objective, point: Evaluation) -> Evaluation:
+    """Steps in logarithms end a rounding error or so short of a bound; move to the bound itself."""
     for i in objective.free:
         for bound in (objective.lower[i], objective.upper[i]):
-            if 0 < abs(bound - values[i]) < TOUCHING * values[i]:
-                moved = np.where(np.arange(len(values)) == i, bound, values)
-                least = objective.evaluate(values).log_likelihood - START_TOLERANCE
-                if (trial := objective.attempt(moved, anchor=values)) and trial.log_likelihood > least:
-                    values = moved
-    return values
+            if 0 < abs(bound - point.values[i]) < TOUCHING * point.values[i]:
+                moved = np.where(np.arange(len(point.values)) == i, bound, point.values)
+                trial = objective.attempt(moved, np.diag(moved)[objective.free], point.values)
+                if trial and trial.log_likelihood > point.log_likelihood - START_TOLERANCE:
+                    point = trial
+    return point

@@ -25,8 +25,7 @@ def first_start(objective: Objective) -> np.ndarray:
         if reason := objective.limits.first_broken(values):
             raise InputError(f"the fixed values leave no room for the others: {reason}")
     objective.evaluate(values)
-    timeline = objective.solver.timeline
-    if timeline.has_ties(timeline.numbers(values[: len(objective.model.names)])):
+    if objective.source.has_ties(values[: len(objective.source.names)]):
         return perturbed(objective, values, NUDGE, np.random.default_rng(0))
     return values
 
@@ -47,11 +46,15 @@ def perturbed(
 
 
 def draw_start(
-    objective: Objective, first: np.ndarray, rng: np.random.Generator, screen: str | None
+    objective: Objective,
+    first: np.ndarray,
+    rng: np.random.Generator,
+    screen: str | None,
+    spread: float = SPREAD,
 ) -> np.ndarray:
     """Return a random start: with ``screen``, the best of many candidates as that engine judges them."""
     for _ in range(MAX_DRAWS):
-        candidates = [perturbed(objective, first, SPREAD, rng) for _ in range(CANDIDATES[screen])]
+        candidates = [perturbed(objective, first, spread, rng) for _ in range(CANDIDATES[screen])]
         if screen == "neural":
             candidates = _shortlist(objective, np.array(candidates))
         if points := [point for point in map(objective.attempt, candidates) if point]:
@@ -61,10 +64,8 @@ def draw_start(
 
 def _shortlist(objective: Objective, candidates: np.ndarray) -> list[np.ndarray]:
     """Return the candidates that the general network likes best, of those within its domain."""
-    from tsneural.sfs.balance_wheel import neural_log_likelihoods  # loads torch
-
-    values = candidates[:, : len(objective.model.names)]
-    scores = neural_log_likelihoods(objective.solver.timeline, values, objective.data, uL=objective.uL)
+    source = objective.source
+    scores = source.neural_log_likelihoods(candidates[:, : len(source.names)], objective.data, objective.uL)
     if np.isnan(scores).all():
         raise InputError(
             "these starts lie outside the network's domain; leave screen out, to use the solver alone"

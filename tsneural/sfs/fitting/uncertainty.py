@@ -14,35 +14,64 @@ from tsneural.sfs.fitting.objective import Evaluation, Objective
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.scoring import pushing
 
+Z95 = 1.96
 TOUCHING = 1e-3  # the distance from a limit, in logs, at which a parameter sits on it
 FLAT = 1e-4  # information, in logs, below which a direction counts as having none
 DIFFERENCE_STEP = 1e-5
 # A parameter whose 95% interval, in logs, is wider than tenfold either way is not identified.
-MAX_RELATIVE_ERROR = math.log(10) / 1.96
+MAX_RELATIVE_ERROR = math.log(10) / Z95
 
 
 @dataclasses.dataclass(frozen=True)
 class Uncertainty:
-    """Arrays cover the free parameters; matrices are in their logarithms."""
+    """The quadratic approximation. Arrays cover the free parameters; matrices are in their logarithms."""
 
+    point: Evaluation
     relative_errors: np.ndarray  # NaN where a limit holds the parameter still
     at_bound: np.ndarray
     touched: tuple[str, ...]  # the limits that the optimum lies on
     sensitivity: np.ndarray
+    inverse: np.ndarray  # of the sensitivity, within the directions that are free and that the data see
     variability: np.ndarray | None
     inflation: float  # of variances by linkage, on average over directions
 
     @property
-    def unidentifiable(self) -> np.ndarray:
-        return self.relative_errors > MAX_RELATIVE_ERROR
+    def inflations(self) -> np.ndarray:
+        """How much linkage widens each parameter's variance."""
+        errors, units = self.relative_errors, np.eye(len(self.relative_errors))
+        return np.array(
+            [
+                error**2 / variance if 0 < error < math.inf else self.inflation_of(unit[None])
+                for error, variance, unit in zip(errors, self.inverse.diagonal(), units, strict=True)
+            ]
+        )
+
+    def inflation_of(self, contrasts: np.ndarray) -> float:
+        """Return how much linkage widens the variances of these combinations (rows), on average."""
+        if self.variability is None:
+            return 1.0
+        kept = contrasts.any(axis=0) | ~self.at_bound
+        scale = 1 / np.sqrt(np.maximum(self.sensitivity.diagonal()[kept], 1e-200))
+        sensitivity, variability = (
+            matrix[np.ix_(kept, kept)] * np.outer(scale, scale)
+            for matrix in (self.sensitivity, self.variability)
+        )
+        contrasts = contrasts[:, kept] * scale
+        contrasts /= np.abs(contrasts).max(axis=1, keepdims=True)
+        inverse = np.linalg.pinv(sensitivity, rtol=1e-10, hermitian=True)
+        plain, linked = (
+            contrasts @ m @ contrasts.T for m in (inverse, godambe.sandwich(inverse, variability))
+        )
+        ratio = float((np.linalg.pinv(plain, hermitian=True) @ linked).trace()) / len(contrasts)
+        return ratio if ratio > 0 else self.inflation
 
 
 def fisher_information(point: Evaluation) -> np.ndarray:
     return point.jacobian * point.expected @ point.jacobian.T
 
 
-def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None) -> Uncertainty:
-    point = objective.in_logs(values)
+def assess(objective: Objective, point: Evaluation, resamples: Resamples | None) -> Uncertainty:
+    """Return the quadratic approximation at an optimum that has its Jacobian in logs."""
     fisher = fisher_information(point)
     normals, touched = _limits_touched(objective, point, fisher)
     squares, axes = np.linalg.eigh(normals.T @ normals)
@@ -52,7 +81,7 @@ def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None
     flat, seen = movable @ directions[:, is_flat], movable @ directions[:, ~is_flat]
 
     along_seen = point._replace(jacobian=seen.T @ point.jacobian)
-    misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(values)[objective.free])
+    misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(point.values)[objective.free])
     sensitivity = fisher - seen @ misfit @ seen.T
     # On a ridge the observed curvature can vanish or turn over; the expected one cannot.
     whitened = seen / np.sqrt(strengths[~is_flat])
@@ -63,12 +92,13 @@ def assess(objective: Objective, values: np.ndarray, resamples: Resamples | None
     if resamples is not None and seen.size:
         variability = resamples.variability(objective, point)
         covariance = godambe.sandwich(inverse, variability)
-        inflation = float(np.sum(inverse * variability)) / seen.shape[1]
+        inflation = float(np.sum(inverse * variability)) / seen.shape[1] or 1.0
 
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
     errors[(flat**2).sum(axis=1) > FLAT * np.maximum(errors, 0.1) ** 2] = np.inf
     errors[(movable**2).sum(axis=1) < 1e-9] = np.nan
-    return Uncertainty(errors, abs(normals).sum(axis=0) > 0, touched, sensitivity, variability, inflation)
+    at_bound = abs(normals).sum(axis=0) > 0
+    return Uncertainty(point, errors, at_bound, touched, sensitivity, inverse, variability, inflation)
 
 
 def _limits_touched(

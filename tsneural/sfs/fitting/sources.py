@@ -1,0 +1,153 @@
+"""What a fit needs of a model: its parameters, and from their values a spectrum and its Jacobian."""
+
+import abc
+import copy
+from typing import Any, Self
+
+import demes
+import numpy as np
+
+from tsneural.data import Observed
+from tsneural.demography import Model
+from tsneural.demography.model import Inequalities
+from tsneural.errors import InputError
+from tsneural.inference.units import Units, model_units, relative_units
+from tsneural.sfs.solver import Solver
+
+
+class SpectrumSource(abc.ABC):
+    """An expected spectrum as a function of parameters. Fits move in logarithms, so none is negative."""
+
+    names: list[str]
+    values: np.ndarray  # the first guess, all above 0
+    lower: np.ndarray
+    upper: np.ndarray
+    limits: Inequalities  # every rule on the values, the bounds included
+    samples: dict[str, int]  # genomes on each of the data's axes, by name
+    refinement: int = 0
+
+    @abc.abstractmethod
+    def solve(self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+        """Return the flat, unfolded spectrum per unit of uL, then its derivative along each direction.
+
+        Solves that share an ``anchor`` must differ smoothly. Values that cannot be solved raise
+        ``InputError``.
+        """
+
+    @abc.abstractmethod
+    def identity(self) -> object:
+        """Return all that the spectrum depends on, with a stable ``repr``, for checkpoints."""
+
+    @abc.abstractmethod
+    def units(self, values: np.ndarray, free: np.ndarray, *, relative: bool) -> Units:
+        """Return the parameters' units. They are ``relative`` in a fit without uL."""
+
+    @abc.abstractmethod
+    def root_size(self, values: np.ndarray) -> float:
+        """Return the size that theta refers to."""
+
+    @abc.abstractmethod
+    def graph(self, values: np.ndarray) -> demes.Graph: ...
+
+    def to_yaml(self, values: np.ndarray) -> str:
+        return demes.dumps(self.graph(values))
+
+    @property
+    def model(self) -> Any:
+        """What ``Fit.model`` and ``Posterior.model`` hold."""
+        return self
+
+    def allows(self, values: np.ndarray) -> Any:
+        return ~self.limits.broken(values).any(axis=-1)
+
+    def refined(self) -> Self:
+        """Return this source at the next level of resolution; an exact one returns itself."""
+        return self
+
+    def has_ties(self, values: np.ndarray) -> bool:
+        """Return whether a derivative is hidden at exactly these values, so that a start must be nudged."""
+        return False
+
+    def neural_log_likelihoods(self, values: np.ndarray, data: Observed, uL: float | None) -> np.ndarray:
+        """Return a network's log-likelihood at each row of values, and NaN outside its domain."""
+        return np.full(len(values), np.nan)
+
+
+class DemesSource(SpectrumSource):
+    """A ``Model`` on the solver, sampled as the data are."""
+
+    def __init__(self, model: Model, data: Observed) -> None:
+        self._model = model
+        self.names, self.values, self.limits = model.names, model.values, model.limits
+        self.lower, self.upper = model.lower, model.upper
+        self.samples, self._sample_times = match_axes(model, data)
+        self._solver = Solver(model, self.samples, sample_times=self._sample_times)
+        if self._solver.timeline.is_inbred and getattr(data, "projected", False):
+            raise InputError(
+                "projection breaks up the individuals that inbreeding is read from; use whole individuals, "
+                "at sites where all are called, or leave inbreeding and selfing out of the model"
+            )
+
+    def solve(self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+        return self._solver.solve(values, directions, anchor)
+
+    def identity(self) -> object:
+        return self._model.identity(), self.samples, self._sample_times
+
+    def units(self, values: np.ndarray, free: np.ndarray, *, relative: bool) -> Units:
+        if not relative:
+            return model_units(self._model)
+        timeline = self._solver.timeline
+        root = timeline.slices(timeline.numbers(values))[0].epochs[0].start_size
+        return relative_units(
+            self._model, None if timeline.matrix[root, free].any() else self.root_size(values)
+        )
+
+    def root_size(self, values: np.ndarray) -> float:
+        return self._solver.root_size(values)
+
+    def graph(self, values: np.ndarray) -> demes.Graph:
+        return self._model.graph(values)
+
+    def to_yaml(self, values: np.ndarray) -> str:
+        return self._model.to_yaml(values)
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    def refined(self) -> Self:
+        finer = copy.copy(self)
+        finer.refinement += 1
+        finer._solver = Solver(
+            self._model, self.samples, sample_times=self._sample_times, refinement=finer.refinement
+        )
+        return finer
+
+    def has_ties(self, values: np.ndarray) -> bool:
+        return self._solver.timeline.has_ties(self._solver.timeline.numbers(values))
+
+    def neural_log_likelihoods(self, values: np.ndarray, data: Observed, uL: float | None) -> np.ndarray:
+        from tsneural.sfs.balance_wheel import neural_log_likelihoods  # loads torch
+
+        return neural_log_likelihoods(self._solver.timeline, values, data, uL=uL)
+
+
+def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, float] | None]:
+    """Return the samples of the data's axes by name, and their times in the model's units if known."""
+    names = data.pop_ids
+    if names is None:
+        living = [deme.name for deme in model.graph().demes if deme.end_time == 0]
+        if len(living) != 1 or data.values.ndim != 1:
+            raise InputError(
+                f"the spectrum does not name its {data.values.ndim} axes; give their demes in order "
+                f"with pop_ids= or --pop-ids (the model's present demes are {', '.join(living)})"
+            )
+        names = (living[0],)
+    if data.sample_times is None:
+        if len(set(names)) < len(names):
+            raise InputError(f"two axes of the spectrum have the same name: {', '.join(names)}")
+        return dict(zip(names, data.sample_sizes, strict=True)), None
+    axes = [name if name not in names[:i] else f"{name}_sampled_{i}" for i, name in enumerate(names)]
+    times = [time * model.history.generation_time for time in data.sample_times]
+    return dict(zip(axes, data.sample_sizes, strict=True)), dict(zip(axes, times, strict=True))
