@@ -10,6 +10,7 @@ from tests.benchmarks.harness import Row, duration, process_cost, seconds, speed
 from tests.sfs.models import error
 from tsneural import Solver, expected_sfs
 from tsneural.demography.random import Ranges, random_graph
+from tsneural.phasetype import from_demes
 
 FIVE_DEMES = """
 from tests.benchmarks import sfs_models as models
@@ -54,6 +55,12 @@ def speeds():
     yield Row("spectrum from parameters, 800 x 800", duration(seconds(large.spectrum)))
 
 
+def error_rows(work, ours, theirs=()):
+    for name, summary, target in (("median", np.median, "1e-05"), ("worst", np.max, "5e-03")):
+        peer = f"{summary(np.nan_to_num(theirs, nan=np.inf)):.0e}" if len(theirs) else ""
+        yield Row(f"{name} error {work}", f"{summary(ours):.0e}", peer, "", target)
+
+
 def accuracy():
     rng, samples, ours, theirs = np.random.default_rng(2027), {"d0": 20, "d1": 20}, [], []
     for i in range(500):
@@ -62,14 +69,24 @@ def accuracy():
         ours.append(error(Solver(graph, samples).spectrum(), refined))
         if i < 50:
             theirs.append(error(moments.Demes.SFS(graph, samples=samples, u=1.0), refined))
-    for name, summary, target in (("median", np.median, "1e-05"), ("worst", np.max, "5e-03")):
-        work = f"{name} error on 500 random 20 x 20 models (moments: 50)"
-        yield Row(work, f"{summary(ours):.0e}", f"{summary(theirs):.0e}", "", target)
+    yield from error_rows("on 500 random 20 x 20 models (moments: 50)", ours, theirs)
+
+
+def accuracy_at_extremes():
+    ranges = Ranges(size=(1e-4, 1e3), duration=(1e-4, 3), migration=(0.1, 2000), pulse_chance=0.3)
+    rng, errors = np.random.default_rng(2028), []
+    for i in range(200):
+        counts = [(3, 2), (2, 1, 1)][i % 2]
+        graph = random_graph(rng, num_demes=len(counts), num_slices=2, ranges=ranges)
+        exact = from_demes(graph, samples={f"d{i}": n for i, n in enumerate(counts)}).expected_sfs(theta=1)
+        errors.append(error(expected_sfs(graph, models.present(graph, 4)).project(counts), exact))
+    yield from error_rows("against the exact coalescent on 200 models with 2Nm up to 2,000", errors)
 
 
 def rows():
     yield from speeds()
     yield from accuracy()
+    yield from accuracy_at_extremes()
     wall, peak = process_cost(sys.executable, "-c", FIVE_DEMES)
     count = len(models.all_free(models.ladder(5)).names)
     work = f"five demes of 10, Jacobian in {count} parameters, as a process"

@@ -7,6 +7,8 @@ A selfing rate sigma gives F = sigma / (2 - sigma). The deme then behaves as an 
 (Caballero and Hill 1992, Genetics 131:493; Nordborg and Donnelly 1997, Genetics 146:1185).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tsneural.demography.coefficients import NEUTRAL, Coefficients
@@ -23,9 +25,13 @@ class RescaledEpochs:
     def __init__(self, history: History, coefficients: Coefficients, numbers: Numbers) -> None:
         self._coefficients, self._numbers = coefficients, numbers
         self._partials: dict[tuple[str, str], dict[int, float]] = {}  # by field and deme, then by index
-        self.epochs: list[list[Epoch]] = []
-        self.inbreeding: list[list[int | None]] = []
+        self.epochs: list[Sequence[Epoch]] = []
+        self.inbreeding: list[Sequence[int | None]] = []
         for deme in history.demes:
+            if not coefficients.values and not any(deme.selfing_rates):
+                self.epochs.append(deme.epochs)
+                self.inbreeding.append([None] * len(deme.epochs))
+                continue
             by_selfing = [rate / (2 - rate) for rate in deme.selfing_rates]
             pairs = zip(deme.epochs, by_selfing, strict=True)
             self.epochs.append([self._epoch(deme.name, epoch, f) for epoch, f in pairs])

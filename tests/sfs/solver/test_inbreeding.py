@@ -23,6 +23,13 @@ def test_inbred_samples_match_quadrature_over_genotypes(f):
     assert error(spectrum, equilibrium_by_quadrature(10, -4, 0.2, five_diploids)) < 1e-6
 
 
+def test_inbred_samples_match_dadi():
+    dadi = pytest.importorskip("dadi")
+    grid = dadi.Numerics.default_grid(400)
+    theirs = dadi.Spectrum.from_phi_inbreeding(dadi.PhiManip.phi_1D(grid), [6], [grid], [0.4], [2])
+    assert error(expected_sfs(CONSTANT, {"A": 6}, inbreeding=0.4), theirs) < 2e-3
+
+
 def test_each_deme_has_its_own_coefficient():
     graph = example_model().graph()
     lines = Solver(graph, {"B": 6, "A": 4}, inbreeding={"B": 1}).spectrum()

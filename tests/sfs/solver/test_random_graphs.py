@@ -62,6 +62,20 @@ migrations: [{{source: B, dest: A, rate: {into_large}}}, {{source: A, dest: B, r
     assert abs(expected_sfs(graph, {"A": 8, "B": 8}).project([3, 2]) / exact - 1).max() < 2e-3
 
 
+def test_a_deme_that_gathers_the_lineages_of_others_has_room_for_them(monkeypatch):
+    graph = graph_of("""
+demes:
+- {name: A, epochs: [{start_size: 1e4, end_time: 3000}, {start_size: 3e6}]}
+- {name: B, ancestors: [A], start_time: 3000, epochs: [{start_size: 1e6}]}
+- {name: C, ancestors: [A], start_time: 3000, epochs: [{start_size: 1e6}]}
+migrations: [{source: A, dest: B, rate: 1e-2}, {source: A, dest: C, rate: 1e-2}]
+""")
+    exact = Solver(graph, {"A": 6, "B": 6, "C": 6}, refinement=3).spectrum()  # a degree for each genome
+    assert error(Solver(graph, {"A": 6, "B": 6, "C": 6}).spectrum(), exact) < 1e-4
+    monkeypatch.setattr(degrees, "GATHERING_RATE", np.inf)
+    assert error(Solver(graph, {"A": 6, "B": 6, "C": 6}).spectrum(), exact) > 1e-2
+
+
 def test_a_large_model_keeps_fewer_moments_at_little_cost_in_accuracy(monkeypatch):
     graph, samples = ladder(4), {"d2": 12, "d3": 12}
     whole = Solver(graph, samples).spectrum()

@@ -17,7 +17,7 @@ from tsneural.demography import Slice, size_at
 from tsneural.sfs.solver.degrees import BOOST_PER_REFINEMENT, Mix, PlannedStep, with_margin
 from tsneural.sfs.solver.rates import steepest_selection
 
-DEGREE_PER_ROOT_STRENGTH = 5.4
+DEGREE_PER_ROOT_STRENGTH = 6.0
 EXTRA_DEGREES = 4
 MIN_SAMPLE_STRENGTH = 10.0  # a sample of n genomes starts as a layer of strength n / 2
 DEGREES_PER_OCTAVE = 8  # nearby values share their degrees, and so their matrices
