@@ -6,11 +6,12 @@ import time
 import dadi
 import moments
 import numpy as np
+from dadi.DFE import Cache1D, Cache2D, DemogSelModels
 
 from tests.benchmarks import sfs_models as models
 from tests.benchmarks.harness import Row, duration, real_data, seconds, speed_row
 from tests.sfs.host_models import chain_in_dadi, chain_in_moments, neutral_models
-from tests.sfs.models import poisson_sample
+from tests.sfs.models import error, poisson_sample
 from tsneural import read_sfs, swap_in
 from tsneural.sfs.swap.teachers import FunctionTeacher
 
@@ -63,6 +64,40 @@ def checks_of_many_demes():
             yield Row(work, duration(seconds(call, budget=0, warm=False)), target="a few seconds")
 
 
+def caches():
+    yield from cache_rows(
+        "`Cache1D`, n = 50, 50 values of gamma to -2,000",
+        lambda function: Cache1D((2, 0.2), [50], function, [600, 800, 1000], (1e-4, 2000), 50, cpus=1),
+        DemogSelModels.two_epoch_sel,
+        [50],
+        "300x",
+    )
+    yield from cache_rows(
+        "`Cache2D`, 20 x 20, 6 x 6 values of gamma to -100",
+        lambda function: Cache2D(
+            (2, 0.5, 0.05, 1), [20, 20], function, [100, 120, 140], (0.01, 100), 6, cpus=1
+        ),
+        DemogSelModels.split_mig_sel,
+        [20, 20],
+    )
+
+
+def cache_rows(name, build, function, ns, target=""):
+    swapped = swap_in(function, ns=ns)
+    before = time.process_time()
+    theirs = build(function)
+    peer = time.process_time() - before
+    yield speed_row(f"dadi's {name}", seconds(functools.partial(build, swapped)), peer, target)
+    yield Row(
+        "the call of `swap_in` itself, with its check",
+        duration(seconds(functools.partial(swap_in, function, ns=ns))),
+    )
+    spectra = (cache.spectra.reshape(-1, np.prod(np.add(ns, 1))) for cache in (theirs, build(swapped)))
+    gaps = list(map(error, *spectra, strict=True))
+    yield Row("dadi's difference from it: median", "", f"{np.median(gaps):.1e}")
+    yield Row("dadi's difference from it: worst", "", f"{max(gaps):.1e}")
+
+
 def whole_runs(data):
     start = models.YRI_CEU_BEST * 2 ** np.random.default_rng(1).uniform(-1, 1, 6)
     bounds = {"lower_bound": [0.01] * 6, "upper_bound": models.YRI_CEU_BOUNDS["upper"]}
@@ -94,7 +129,7 @@ def whole_runs(data):
 
 def network(name, function, ns, truth, bounds, targets):
     """Trains on two cores, for a million simulated sites, and lets dadi's optimiser loose on the network."""
-    teacher = FunctionTeacher(function, (), {}, None, is_solver=function is not with_selection)
+    teacher = FunctionTeacher(function, (), {}, None, is_solver=True)
     spectrum = teacher(truth, ns)
     data = poisson_sample(1e6 * spectrum / spectrum.sum(), 1)
     before = time.perf_counter()
@@ -133,6 +168,7 @@ def rows():
     yield from built_in_models(moments)
     yield from built_in_models(dadi)
     yield from checks_of_many_demes()
+    yield from caches()
     if real_data():
         yield from whole_runs(read_sfs(real_data("sfs", "yri_ceu", "YRI_CEU.labelled.fs")))
     yield from network(

@@ -9,6 +9,12 @@ import moments
 import numpy as np
 from dadi import Integration, Numerics, PhiManip
 
+from tsneural.sfs.swap.teachers import FunctionTeacher
+
+
+def traced(function, params, ns):
+    return FunctionTeacher(function, (), {}, None, is_solver=True).traced(np.array(params, dtype=float), ns)
+
 
 def neutral_models(host, num_demes):
     """Yield each neutral function of a host's ``Demographics`` module, with the names of its parameters."""

@@ -10,7 +10,7 @@ from dadi import Integration, Numerics, PhiManip
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.sfs.host_models import chain_in_dadi, chain_in_moments
+from tests.sfs.host_models import chain_in_dadi, chain_in_moments, traced
 from tests.sfs.models import error, graph_of
 from tsneural import InputError, expected_sfs, swap_in
 from tsneural.sfs.swap.teachers import FunctionTeacher
@@ -55,6 +55,8 @@ def test_a_network_gives_way_to_finer_grids_than_its_own(caplog):
         same(ours(params, [10], grids), theirs(params, [10], grids))
         same(swapped(params, [10], grids), theirs(params, [10], grids))
     assert "finer" in caplog.text
+    hidden = Numerics.make_extrap_func(lambda *args: swapped(*args))  # shows one grid at a time
+    assert error(hidden([3], [10], [18, 60, 80]), swapped([3], [10])) < 2e-4
 
 
 def scaled(params, ns, theta=1):
@@ -220,7 +222,7 @@ def with_corners(params, ns):
 @pytest.mark.parametrize("seed", range(3))
 def test_unmasked_corners_count_lost_and_fixed_sites_as_in_moments(seed):
     params = np.random.default_rng(seed).uniform([0.3, 0.1, 0, 0], [3, 2, 3, 1])
-    ours = FunctionTeacher(with_corners, (), {}, None, is_solver=True).traced(params, (3, 3))
+    ours = traced(with_corners, params, (3, 3))
     theirs = with_corners(params, (3, 3))
     same(ours, theirs, 0.03)
     assert ours.data[[0, -1], [0, -1]] == pytest.approx(theirs.data[[0, -1], [0, -1]], rel=5e-3)
@@ -303,7 +305,7 @@ def test_from_demes_takes_ancient_samples(time, in_dadi):
             graph, ["A", "B"], ns, sample_times=[0, time], **grid
         )
 
-    ours = FunctionTeacher(model, (), {}, None, is_solver=True).traced(np.ones(1), (4, 4))
+    ours = traced(model, [], (4, 4))
     assert error(ours, expected_sfs(graph, {"A": 4, "B": 4}, sample_times={"B": time})) < 1e-3
 
 

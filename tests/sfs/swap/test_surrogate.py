@@ -1,7 +1,6 @@
 import pickle
 from pathlib import Path
 
-import dadi
 import moments
 import numpy as np
 import pytest
@@ -104,19 +103,19 @@ def test_without_data_a_network_runs_only_if_it_meets_its_tolerance():
     assert error(poor(values, NS), exact) == 0
 
 
-def selection(params, ns):
+def balancing(params, ns):
     if params[0] > 2.5 and params[1] < -3:
         raise ValueError("not allowed")
     spectrum = moments.Spectrum(moments.LinearSystem_1D.steady_state_1D(ns[0], gamma=params[1]))
-    spectrum.integrate([params[0]], 0.2, gamma=params[1], dt_fac=0.2)
+    spectrum.integrate([params[0]], 0.2, gamma=params[1], overdominance=1, dt_fac=0.2)
     return spectrum
 
 
-def test_a_function_with_selection_teaches_its_own_network():
-    data = 3e5 * selection([2, -2], [12])
-    with pytest.warns(UserWarning, match="selection has selection"):
+def test_a_function_that_cannot_be_traced_teaches_its_own_network():
+    data = 3e5 * balancing([2, -2], [12])
+    with pytest.warns(UserWarning, match="balancing has moments' overdominance"):
         swapped = swap_in(
-            selection, ns=[12], lower=[0.2, -6], upper=[5, 2], data=data, **QUICK | {"num_lessons": 400}
+            balancing, ns=[12], lower=[0.2, -6], upper=[5, 2], data=data, **QUICK | {"num_lessons": 400}
         )
     assert swapped.engine == "neural"
     found = moments.Inference.optimize_powell(
@@ -139,16 +138,11 @@ def computes_midway(params, ns):
     return spectrum
 
 
-def inbred(params, ns, pts):
-    return dadi.Demographics1D.three_epoch_inbreeding([1, 1, 0, 0, params[0] / 2], ns, pts)
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (two_faced, "differs from its trace"),
         (computes_midway, "after computing with its spectrum"),
-        (inbred, "has inbreeding"),
         (lambda params, ns: moments.Spectrum(np.arange(ns[0] + 1) * params[0]), "builds no history"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from dadi import Integration, Numerics, PhiManip
 
-from tests.sfs.host_models import neutral_models
+from tests.sfs.host_models import neutral_models, traced
 from tests.sfs.models import TRUTH, error, example_model, graph_of, poisson_sample
 from tsneural import InputError, expected_sfs, swap_in
 from tsneural.sfs.spectra import rms_error
@@ -25,10 +25,6 @@ GRID = [20, 30, 40]
 @pytest.fixture(scope="module", params=[moments, dadi], ids=["moments", "dadi"])
 def split_mig(request):
     return swap_in(request.param.Demographics2D.split_mig, ns=NS, **BOUNDS)
-
-
-def traced(function, params, ns):
-    return FunctionTeacher(function, (), {}, None, is_solver=True).traced(np.array(params, dtype=float), ns)
 
 
 def equilibrium(n):
@@ -282,12 +278,12 @@ def test_further_arguments_partials_and_models_without_parameters():
 def test_a_branch_that_cannot_be_traced_runs_in_the_host_and_says_so(caplog):
     def model(params, ns):
         spectrum = equilibrium(ns[0])
-        spectrum.integrate([1], 0.3, gamma=-5 if params[0] > 4 else 0)
+        spectrum.integrate([1], 0.3, overdominance=5 if params[0] > 4 else 0)
         return spectrum
 
     swapped = swap_in(model, ns=[8], lower=[0], upper=[5])
     assert error(swapped([4.5], [8]), model([4.5], [8])) == 0
-    assert "has selection" in caplog.text
+    assert "overdominance" in caplog.text
 
 
 def test_a_model_works_in_a_host_and_broken_rules_fit_nothing():

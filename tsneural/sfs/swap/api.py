@@ -133,7 +133,7 @@ def swap_in(
     probe = _probe(teacher, sizes, bounds)
     if not needs_network:
         _log.info("%s runs on the solver", teacher.name)
-        return SwappedFunction(teacher, sizes, probe, None, "the solver runs, since the model is neutral")
+        return SwappedFunction(teacher, sizes, probe, None, "the solver runs")
 
     if engine == "solver":
         warnings.warn(f"{cause}; training a network on the function itself", stacklevel=3)
@@ -151,7 +151,7 @@ def swap_in(
     )
     job = (teacher.name, probe.spectrum.data, sizes, *bounds, settings, observed and observed.values)
     surrogate = build_surrogate(
-        examples.Teacher(functools.partial(teacher, ns=sizes), Box(*bounds), probe.spectrum.mask),
+        examples.Teacher(functools.partial(teacher.example, ns=sizes), Box(*bounds), probe.spectrum.mask),
         settings,
         examples.Workers(
             executor, num_threads, progress, Checkpoint(checkpoint, *job) if checkpoint else None

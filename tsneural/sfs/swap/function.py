@@ -17,6 +17,8 @@ from tsneural.sfs.swap.surrogate import Surrogate
 from tsneural.sfs.swap.teachers import Teacher
 
 UNCHANGED = 1e-9  # relative error between two runs of one model
+# dadi extrapolates to a grid spacing of 0. Ours is there already, but each grid needs its own value.
+NO_SPACING = 1e-6
 
 
 class Probe(NamedTuple):
@@ -113,13 +115,13 @@ class SwappedFunction:
         if is_one_grid:  # only dadi's own class keeps extrap_x through the arithmetic of its wrappers
             dadi_kind = getattr(sys.modules.get("dadi"), "Spectrum", None)
             spectrum = _like(spectrum, spectrum.data.copy(), dadi_kind)
-        spectrum.extrap_x = spacing or 1 / extras.pts if is_one_grid else None
+        spectrum.extrap_x = (spacing or NO_SPACING / extras.pts) if is_one_grid else None
         return spectrum
 
     def _remembered(self, values: np.ndarray, ns: tuple[int, ...], extras: Extras) -> Any:
         """dadi's extrapolation asks for a spectrum once for each grid, and only its own differ."""
         memory = vars(self)["_memory"]
-        key = values.tobytes(), ns, extras.grids
+        key = values.tobytes(), ns, self._teacher.state(), self._teacher.is_finer(ns, extras)
         last_key, served, spectrum = memory.last
         if key != last_key or extras.pts in served or getattr(spectrum, "extrap_x", None):
             served, spectrum = (), self._spectrum(values, ns, extras)

@@ -46,6 +46,8 @@ class ModelTeacher:
             raise InputError("these values break a constraint")
         return new_spectrum(solver.spectrum(params) / (4 * solver.root_size(params)), self.pop_ids)
 
+    example = __call__
+
     def solver(self, ns: tuple[int, ...]) -> Solver:
         if ns not in self._solvers:
             if len(ns) != len(self.pop_ids):
@@ -185,9 +187,8 @@ class FunctionTeacher:
         else:
             spectrum = run(tuple(pts)) if self._is_extrapolated else _extrapolated(run, list(pts))
         spectrum, spacing = spectrum.copy(), getattr(spectrum, "extrap_x", None)
-        spectrum.extrap_x = (
-            spacing or 1 / pts if self.convention.takes_grid and not np.iterable(pts) else None
-        )
+        is_one_grid = self.convention.takes_grid and not np.iterable(pts)
+        spectrum.extrap_x = (spacing or 1 / extras.pts) if is_one_grid else None
         np.maximum(
             spectrum.data, FLOOR * abs(spectrum.sum()), out=spectrum.data, where=~np.ma.getmaskarray(spectrum)
         )
@@ -214,6 +215,10 @@ class FunctionTeacher:
         return spectrum
 
     for_host = __call__
+
+    def example(self, params: np.ndarray, ns: tuple[int, ...]) -> Any:
+        """A network learns from the solver alone if it can, and learns where that must give way."""
+        return self.traced(params, ns) if self.is_solver else self.original(params, ns)
 
 
 Teacher = ModelTeacher | FunctionTeacher

@@ -18,6 +18,7 @@ NUM_TRACES = 24
 TYPICAL_GAP, WORST_GAP = 0.025, 0.1
 MILD = (0.2, 1.0)  # values at which the hosts are quick and accurate
 QUICK_SAMPLE, CAREFUL_SAMPLE = 10, 20
+HUGE_SAMPLE = 600  # what the hosts need for strong selection, and can afford in one deme
 PROJECTED_SAMPLE = 3
 QUICK_GRID, QUICK_GRID_SAMPLE = (12, 16, 20), 4
 # From four demes on a host takes seconds even for the least sample that it accepts, and errs more on it.
@@ -104,8 +105,11 @@ def _attempts(
     in_dadi = "dadi" in teacher.tracer.hosts and teacher.convention.takes_grid
     if teacher.tracer.most_demes < MANY_DEMES:
         large = tuple(max(n, CAREFUL_SAMPLE if len(ns) > 2 else 2 * CAREFUL_SAMPLE) for n in ns)
+        huge = [((HUGE_SAMPLE,), None)] if teacher.tracer.most_demes == 1 else []
         quick = (_capped(ns, QUICK_GRID_SAMPLE), QUICK_GRID) if in_dadi else (_capped(ns, QUICK_SAMPLE), None)
-        return [(teacher, sizes, grid) for sizes, grid in dict.fromkeys([quick, (ns, None), (large, None)])]
+        return [
+            (teacher, sizes, grid) for sizes, grid in dict.fromkeys([quick, (ns, None), (large, None), *huge])
+        ]
     if in_dadi:
         return [
             *((teacher, (2,) * len(ns), grid) for grid in GRIDS_OF_MANY),

@@ -1,10 +1,12 @@
-"""Cuts sizes and migration rates that are any functions of time into spans that the solver knows.
+"""Cuts sizes and rates that are any functions of time into spans that the solver knows.
 
-A span ends where ln N(t), or a rate as a share of its highest, leaves its chord by more than ``TOLERANCE``
-(Douglas and Peucker 1973, Can. Cartogr. 10:112).
+Rates are those of migration, and coefficients of selection and dominance. A span ends where ln N(t), or a
+rate as a share of its highest, leaves its chord by more than ``TOLERANCE`` (Douglas and Peucker 1973,
+Can. Cartogr. 10:112).
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +14,9 @@ import numpy as np
 
 _PROBES = np.linspace(0, 1, 129)  # closer than the hosts' own time steps usually are
 EXACT = 1e-10
-TOLERANCE = 3e-4  # in log size, and in migration as a share of its highest rate
+TOLERANCE = 3e-4  # in log size, and in a rate as a share of its highest
 MAX_RATE_CHANGE = 0.02  # within a span, as a share of the highest rate
+LAST_HALVINGS = 4  # a spectrum follows strong selection at once, so the last spans are the shortest
 MAX_HALVINGS = 18
 MAX_POINTS = 4000
 
@@ -54,7 +57,7 @@ def spans(curve: Curve, num_demes: int, start: float, end: float) -> Iterator[Sp
         first, last = table[:, 0].tolist(), sizes[:, -1].tolist()
         yield Span(end - start, first[:num_demes], last, (~is_exponential).tolist(), first[num_demes:])
         return
-    highest = np.maximum(rates.max(axis=1, keepdims=True), 1e-300)
+    highest = np.maximum(abs(rates).max(axis=1, keepdims=True), 1e-300)
 
     def straighten(table: np.ndarray) -> np.ndarray:
         return np.vstack([np.log(table[:num_demes]), table[num_demes:] / highest])
@@ -65,11 +68,14 @@ def spans(curve: Curve, num_demes: int, start: float, end: float) -> Iterator[Sp
         duration = times[right] - times[left]
         is_jump = duration < (end - start) * 2.0**-MAX_HALVINGS
         parts = 1 if is_jump else int(np.abs(change[num_demes:]).max(initial=0) / MAX_RATE_CHANGE) + 1
-        for part in range(parts):
-            before, middle, after = (points[:, left] + change * (part + at) / parts for at in (0, 0.5, 1))
+        edges = np.linspace(0, 1, parts + 1).tolist()
+        if right == len(times) - 1 and change[num_demes:].any():
+            edges[-1:-1] = [1 - 0.5**i / parts for i in range(1, LAST_HALVINGS + 1)]
+        for low, high in itertools.pairwise(edges):
+            before, middle, after = (points[:, left] + change * at for at in (low, (low + high) / 2, high))
             first, last = np.exp(before[:num_demes]).tolist(), np.exp(after[:num_demes]).tolist()
             mean_rates = (middle[num_demes:] * highest[:, 0]).tolist()
-            yield Span(duration / parts, first, last, [False] * num_demes, mean_rates)
+            yield Span(duration * (high - low), first, last, [False] * num_demes, mean_rates)
 
 
 def _is_straight(rows: np.ndarray, scale: np.ndarray | float) -> np.ndarray:

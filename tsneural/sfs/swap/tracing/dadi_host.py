@@ -1,4 +1,4 @@
-"""Stand-ins for the parts of dadi that build a neutral spectrum."""
+"""Stand-ins for the parts of dadi that build a spectrum."""
 
 import functools
 import inspect
@@ -11,7 +11,7 @@ import numpy as np
 from tsneural.optional import import_extra
 from tsneural.sfs.spectra import new_spectrum
 from tsneural.sfs.swap.tracing.rebinding import ARRAY_METHODS, Rebinder
-from tsneural.sfs.swap.tracing.recording import Recording, require_neutral
+from tsneural.sfs.swap.tracing.recording import Recording, is_acting
 from tsneural.sfs.swap.tracing.runs import Untraceable, guarded
 
 Arguments = dict[str, Any]
@@ -71,22 +71,25 @@ def _require_even_sexes(arguments: Arguments) -> None:
 
 
 def _equilibrium(arguments: Arguments) -> PendingDensity:
-    require_neutral(arguments.get("gamma"))
     _require_even_sexes(arguments)
     if arguments["theta"] is not None:
         raise ValueError("theta is called theta0")
-    return PendingDensity(Recording.equilibrium(arguments["nu"] * arguments["theta0"]))
+    # dadi scales this density by nu, but gives it the shape of gamma at a size of 1.
+    gamma, h = arguments.get("gamma", 0), arguments.get("h", 0.5)
+    return PendingDensity(Recording.equilibrium(arguments["nu"] * arguments["theta0"], gamma, h))
 
 
-def _integrate(arguments: Arguments, suffixes: list[str], value_names: list[str]) -> PendingDensity:
+def _integrate(
+    arguments: Arguments, suffixes: list[str], value_names: dict[bool, list[str]]
+) -> PendingDensity:
     density = _density(arguments)
-    require_neutral(*(arguments["gamma" + suffix] for suffix in suffixes))
+    is_selected = any(is_acting(arguments["gamma" + suffix]) for suffix in suffixes)
     _require_even_sexes(arguments)
     if arguments.get("nomut1") or arguments.get("nomut2"):
         raise Untraceable("has a deme without mutation")
     if density.ndim != len(suffixes):
         raise ValueError("phi has another number of demes")
-    given = [arguments.get(name, 0) for name in value_names]
+    given = [arguments.get(name, 0) for name in value_names[is_selected]]
 
     def curve(time: Any) -> list[Any]:
         return [value(time) if callable(value) else value for value in given]
@@ -94,7 +97,7 @@ def _integrate(arguments: Arguments, suffixes: list[str], value_names: list[str]
     values = curve if any(map(callable, given)) else given
     frozen = [arguments["frozen" + suffix] for suffix in suffixes]
     start, end, theta = arguments["initial_t"], arguments["T"], arguments["theta0"]
-    return PendingDensity(density.recording.integrated(start, end, values, theta, frozen))
+    return PendingDensity(density.recording.integrated(start, end, values, theta, frozen, is_selected))
 
 
 def _proportions(arguments: Arguments) -> list[float]:
@@ -130,11 +133,15 @@ def _reorder(arguments: Arguments) -> PendingDensity:
 
 
 def _sample(arguments: Arguments, kind: type) -> Any:
-    if "Fs" in arguments and np.any(arguments["Fs"]):
-        raise Untraceable("has inbreeding")
+    inbreeding = np.minimum(arguments["Fs"], 1).tolist() if is_acting(arguments.get("Fs")) else ()
+    if inbreeding and not len(inbreeding) == len(arguments["ploidys"]) == len(arguments["ns"]):
+        raise ValueError("each deme needs one F and one ploidy")
+    if inbreeding and set(arguments["ploidys"]) != {2}:
+        raise Untraceable("has inbreeding at a ploidy other than 2")
     if arguments["admix_props"] or arguments["het_ascertained"]:
         raise Untraceable("samples with admix_props or het_ascertained")
-    spectrum = new_spectrum(_density(arguments).recording.solve(arguments["ns"]), arguments["pop_ids"], kind)
+    counts = _density(arguments).recording.solve(arguments["ns"], inbreeding=inbreeding)
+    spectrum = new_spectrum(counts, arguments["pop_ids"], kind)
     spectrum.extrap_x = arguments["xxs"][0][1]
     if not arguments["mask_corners"]:
         spectrum.mask[...] = False
@@ -174,7 +181,9 @@ def _pairs(dadi: Any) -> Iterator[tuple[Any, Any]]:
     yield dadi.PhiManip.check_xx, lambda xx: None
     for count, name in enumerate(("one_pop", "two_pops", "three_pops", "four_pops", "five_pops"), 1):
         suffixes = [str(number) for number in range(1, count + 1)] if count > 1 else [""]
-        names = [f"nu{a}" for a in suffixes] + [f"m{a}{b}" for a in suffixes for b in suffixes]
+        sizes, gammas, hs = ([start + suffix for suffix in suffixes] for start in ("nu", "gamma", "h"))
+        rates = [f"m{a}{b}" for a in suffixes for b in suffixes]
+        names = {False: sizes + rates, True: sizes + gammas + hs + rates}  # by whether selection acts
         yield _by_name(getattr(dadi.Integration, name), _integrate, suffixes, names)
     simple = {
         "phi_1D(_genic|_snm)?": _equilibrium,

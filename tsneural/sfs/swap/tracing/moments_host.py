@@ -1,4 +1,4 @@
-"""Stand-ins for the parts of moments that build a neutral spectrum."""
+"""Stand-ins for the parts of moments that build a spectrum."""
 
 import functools
 import inspect
@@ -11,7 +11,7 @@ import numpy as np
 from tsneural.optional import import_moments
 from tsneural.sfs.spectra import new_spectrum
 from tsneural.sfs.swap.tracing.rebinding import ARRAY_METHODS, Rebinder
-from tsneural.sfs.swap.tracing.recording import Recording, require_neutral
+from tsneural.sfs.swap.tracing.recording import Recording, is_acting
 from tsneural.sfs.swap.tracing.runs import Untraceable, guarded
 
 _AFTER_SOLVING = "goes on with a history after computing with its spectrum"
@@ -31,7 +31,8 @@ def _solved_kind() -> type:
 class Corners(NamedTuple):
     """moments keeps the sites that were lost or fixed since the start in a spectrum's two corners.
 
-    So the sum of all entries, ``total``, grows only by mutation. It is None once a mask has cost it some.
+    So the sum of all entries, ``total``, grows only by mutation. It is None once a mask has cost it some,
+    or selection has made the number of fixed sites unknown.
     ``unseen`` is the summed frequency of the root's sites that the first sample shows as fixed: none counts.
     """
 
@@ -102,10 +103,10 @@ class PendingSpectrum:
         theta_bd: Any = None,
         frozen: Sequence[bool] = (False,),
     ) -> None:
-        require_neutral(gamma, overdominance)
+        _refuse_overdominance(overdominance)
         if finite_genome:
             raise Untraceable("has reversible mutation")
-        count = len(self._sizes)
+        count, is_selected = len(self._sizes), is_acting(gamma)
 
         def values(time: Any) -> list[Any]:
             sizes = list(Npop(time) if callable(Npop) else Npop)
@@ -114,12 +115,20 @@ class PendingSpectrum:
             rates = [] if m is None or count == 1 else [rate for row in rows for rate in row]
             if len(sizes) != count or len(rates) not in (0, count**2):
                 raise ValueError("each deme needs one size, and each pair one rate")
-            return sizes + rates
+            if not is_selected:
+                return sizes + rates
+            return (
+                sizes + _by_deme(gamma, time, count) + _by_deme(0.5 if h is None else h, time, count) + rates
+            )
 
-        varies = callable(Npop) or callable(m)
+        varies = callable(Npop) or callable(m) or (is_selected and (callable(gamma) or callable(h)))
         frozen = frozen if any(frozen) else [False] * count
-        self._recording = self.recording.integrated(0.0, tf, values if varies else values(0.0), theta, frozen)
-        if self._corners.total is not None:
+        self._recording = self.recording.integrated(
+            0.0, tf, values if varies else values(0.0), theta, frozen, is_selected
+        )
+        if is_selected:
+            self._corners = self._corners._replace(total=None)
+        elif self._corners.total is not None:
             genomes = sum(n for n, is_frozen in zip(self._sizes, frozen, strict=True) if not is_frozen)
             self._corners = self._corners._replace(total=self._corners.total + genomes * theta * tf / 2)
 
@@ -204,6 +213,20 @@ class PendingSpectrum:
             setattr(self.solved(), name, value)
 
 
+def _refuse_overdominance(overdominance: Any) -> None:
+    if is_acting(overdominance):
+        raise Untraceable("has moments' overdominance, apart from h")
+
+
+def _by_deme(coefficient: Any, time: Any, count: int) -> list[Any]:
+    """moments takes a number for all demes or one for each, or a function of time that gives either."""
+    value = coefficient(time) if callable(coefficient) else coefficient
+    is_shared = not isinstance(value, list | tuple) and np.shape(value) in ((), np.shape(time))
+    if not is_shared and len(value) != count:
+        raise ValueError("each deme needs one gamma and one h")
+    return [value] * count if is_shared else list(value)
+
+
 def _solved(value: Any) -> Any:
     return value.solved() if isinstance(value, PendingSpectrum) else value
 
@@ -242,10 +265,9 @@ def _harmonic(count: int) -> float:
 def _steady_state(
     n: int, N: float = 1.0, gamma: Any = 0.0, h: Any = 0.5, theta: float = 1.0, overdominance: Any = 0.0
 ) -> PendingSpectrum:
-    require_neutral(gamma, overdominance)
-    return PendingSpectrum(
-        Recording.equilibrium(N * theta), [n], Corners(False, N * theta * _harmonic(n - 1), N * theta / n)
-    )
+    _refuse_overdominance(overdominance)
+    corners = Corners(False, None if gamma else N * theta * _harmonic(n - 1), N * theta / n)
+    return PendingSpectrum(Recording.equilibrium(N * theta, N * gamma, h), [n], corners)
 
 
 def _split(host: Callable[..., Any], axis: int) -> Callable[..., PendingSpectrum]:

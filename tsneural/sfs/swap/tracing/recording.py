@@ -3,24 +3,34 @@
 import functools
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsneural.demography import Birth, Epoch, Flow, Pulse, Sample, Slice
 from tsneural.demography.slices import keep_ancestral
+from tsneural.errors import InputError
 from tsneural.sfs.solver import Program
 from tsneural.sfs.swap.tracing.curves import Curve, Span, spans
 from tsneural.sfs.swap.tracing.runs import Untraceable, current_run
 
 _ZERO, _ROOT_SIZE = 0, 1  # places in every recording's numbers
+_NEUTRAL_ROOT = Epoch(None, _ZERO, _ROOT_SIZE, _ROOT_SIZE)
+_SELECTED_ROOT = _NEUTRAL_ROOT._replace(selection=2, dominance=3)
 
 
-def require_neutral(*strengths: Any) -> None:
-    for strength in strengths:
-        is_number = isinstance(strength, int | float | None)
-        if callable(strength) or (strength if is_number else np.any(strength)):
-            raise Untraceable("has selection")
+def is_acting(strength: Any) -> bool:
+    """Return whether a host's coefficient is anything but None or zeros."""
+    if isinstance(strength, int | float | None):
+        return bool(strength)
+    return callable(strength) or bool(np.any(strength))
+
+
+def _coefficients(selection: float, dominance: float) -> tuple[float, float]:
+    if not math.isfinite(selection + dominance):
+        raise ValueError("gamma and h must be finite")
+    return selection, dominance
 
 
 class Recording(NamedTuple):
@@ -33,39 +43,55 @@ class Recording(NamedTuple):
     steps: tuple[Slice | Birth | Pulse, ...]
     numbers: tuple[float, ...]
     axes: tuple[int, ...]
+    root: Epoch
 
     @classmethod
-    def equilibrium(cls, theta_times_size: float) -> Recording:
+    def equilibrium(cls, theta_times_size: float, gamma_times_size: float = 0, h: float = 0.5) -> Recording:
         if not 0 < theta_times_size < math.inf:
             raise Untraceable("starts without variation")
-        return cls((), (0.0, theta_times_size / 4), (0,))
+        numbers = (0.0, theta_times_size / 4)
+        if not gamma_times_size:
+            return cls((), numbers, (0,), _NEUTRAL_ROOT)
+        selection = 2 * gamma_times_size / theta_times_size
+        return cls((), (*numbers, *_coefficients(selection, h)), (0,), _SELECTED_ROOT)
 
     def scaled(self, factor: float) -> Recording:
         """Multiply the mutation rate of an equilibrium."""
-        return self.equilibrium(4 * self.numbers[_ROOT_SIZE] * factor)
+        _, size, selection, h = (*self.numbers, 0.0, 0.5)[:4]
+        return self.equilibrium(4 * size * factor, 2 * size * selection, h)
 
     def integrated(
-        self, start: float, end: float, values: Sequence[float] | Curve, theta: Any, frozen: Sequence[bool]
+        self,
+        start: float,
+        end: float,
+        values: Sequence[float] | Curve,
+        theta: Any,
+        frozen: Sequence[bool],
+        is_selected: bool,
     ) -> Recording:
-        """``values`` are the sizes, then the matrix of migration rates (into rows) if there is one."""
+        """Add an integration of the host's, in its units.
+
+        ``values`` are the sizes, then each deme's gamma and each deme's h if ``is_selected``, and last the
+        matrix of migration rates (into rows) if there is one.
+        """
         count = len(self.axes)
         if not start <= end < math.inf:
             raise ValueError("time must run forward")
         if start == end or all(frozen):
             return self
-        if callable(theta) or np.ndim(theta) or not 0 < theta < math.inf:
+        if not isinstance(theta, Real) or not 0 < float(theta) < math.inf:
             raise Untraceable("has a mutation rate that is zero, or varies in time or between demes")
-        if not callable(values):
-            return self._with_span(
-                Span(end - start, values[:count], values[:count], [False] * count, values[count:]),
-                theta,
-                frozen,
+        if callable(values):
+            pieces = spans(values, count, start, end)
+        else:
+            pieces = iter(
+                [Span(end - start, values[:count], values[:count], [False] * count, values[count:])]
             )
-        for span in spans(values, count, start, end):
-            self = self._with_span(span, theta, frozen)
+        for span in pieces:
+            self = self._with_span(span, float(theta), frozen, is_selected)
         return self
 
-    def _with_span(self, span: Span, theta: float, frozen: Sequence[bool]) -> Recording:
+    def _with_span(self, span: Span, theta: float, frozen: Sequence[bool], is_selected: bool) -> Recording:
         clock, count = len(self.numbers), len(self.axes)
         numbers = [*self.numbers, span.duration * theta / 2]
         demes, epochs, flows = [], [], []
@@ -77,8 +103,12 @@ class Recording(NamedTuple):
                 place = len(numbers)
                 numbers += [first * theta / 4] if first == last else [first * theta / 4, last * theta / 4]
                 demes.append(deme)
-                epochs.append(Epoch(clock, _ZERO, place, len(numbers) - 1, span.linear[axis]))
-        for entry, rate in enumerate(span.rates):
+                epoch = Epoch(clock, _ZERO, place, len(numbers) - 1, span.linear[axis])
+                if is_selected and span.rates[axis]:
+                    epoch = epoch._replace(selection=len(numbers), dominance=len(numbers) + 1)
+                    numbers += _coefficients(2 * span.rates[axis] / theta, span.rates[count + axis])
+                epochs.append(epoch)
+        for entry, rate in enumerate(span.rates[2 * count :] if is_selected else span.rates):
             if rate and entry % (count + 1):
                 dest, source = divmod(entry, count)
                 if not rate > 0:
@@ -88,7 +118,7 @@ class Recording(NamedTuple):
                 flows.append(Flow(self.axes[dest], self.axes[source], len(numbers)))
                 numbers.append(2 * rate / theta)
         step = Slice(clock, _ZERO, tuple(demes), tuple(epochs), tuple(flows), ())
-        return Recording((*self.steps, step), tuple(numbers), self.axes)
+        return Recording((*self.steps, step), tuple(numbers), self.axes, self.root)
 
     def branched(self, sources: Sequence[int], proportions: Sequence[float] = (1.0,)) -> Recording:
         """Add a last axis, for a new deme mixed from the demes on the ``sources`` axes."""
@@ -108,19 +138,34 @@ class Recording(NamedTuple):
         }
         places = tuple(range(len(self.numbers), len(self.numbers) + len(shares)))
         step = kind(deme, tuple(shares), places)
-        return Recording((*self.steps, step), (*self.numbers, *shares.values()), self.axes)
+        return Recording((*self.steps, step), (*self.numbers, *shares.values()), self.axes, self.root)
 
     def with_axes(self, axes: Sequence[int]) -> Recording:
         """Choose and order the axes."""
         return self._replace(axes=tuple(self.axes[axis] for axis in axes))
 
-    def solve(self, sample_sizes: Sequence[int], totals: tuple[float, float] | None = None) -> np.ndarray:
+    def solve(
+        self,
+        sample_sizes: Sequence[int],
+        totals: tuple[float, float] | None = None,
+        inbreeding: Sequence[float] = (),
+    ) -> np.ndarray:
         """Return the spectrum. Its corners are guesses, unless its sum and summed frequency are given."""
+        if not all(0 <= coefficient <= 1 for coefficient in inbreeding):
+            raise ValueError("inbreeding coefficients must lie between 0 and 1")
+        places = tuple(len(self.numbers) + axis if f else None for axis, f in enumerate(inbreeding))
         run = current_run()
         run.num_solves += 1
-        program, most_demes = _program(self.steps, self.axes, tuple(map(int, sample_sizes)))
+        program, most_demes = _program(
+            self.root, self.steps, self.axes, places, tuple(map(int, sample_sizes))
+        )
         run.most_demes = max(run.most_demes, most_demes)
-        counts = program.solve(np.array([self.numbers], dtype=float)).reshape(program.shape)
+        try:
+            counts = program.solve(np.array([(*self.numbers, *inbreeding)], dtype=float)).reshape(
+                program.shape
+            )
+        except InputError as error:
+            raise Untraceable(f"has values that the solver refuses ({error})") from None
         if totals is None:
             run.guessed_corners = True
             if run.spoils_corners:
@@ -135,7 +180,7 @@ class Recording(NamedTuple):
     def summed_frequency(self) -> float:
         """Return the derived frequency on the first axis, summed over the root's sites and all since.
 
-        Drift leaves it alone: dx_a/dt = mutation + sum_b m_ab (x_b - x_a).
+        Without selection, drift leaves it alone: dx_a/dt = mutation + sum_b m_ab (x_b - x_a).
         """
         from scipy.linalg import expm
 
@@ -161,17 +206,21 @@ class Recording(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _program(
-    steps: tuple[Slice | Birth | Pulse, ...], axes: tuple[int, ...], sample_sizes: tuple[int, ...]
+    root: Epoch,
+    steps: tuple[Slice | Birth | Pulse, ...],
+    axes: tuple[int, ...],
+    inbreeding: tuple[int | None, ...],
+    sample_sizes: tuple[int, ...],
 ) -> tuple[Program, int]:
     """Return the program, and the most demes that live at once."""
     if len(sample_sizes) != len(axes) or min(sample_sizes) < 1 or sum(sample_sizes) < 2:
         raise ValueError("each deme needs a sample")
-    slices = [Slice(None, _ZERO, (0,), (Epoch(None, _ZERO, _ROOT_SIZE, _ROOT_SIZE),), (), ())]
-    for step in (*steps, *(Sample(axis, deme) for axis, deme in enumerate(axes))):
+    slices = [Slice(None, _ZERO, (0,), (root,), (), ())]
+    samples = (Sample(axis, deme, inbreeding[axis] if inbreeding else None) for axis, deme in enumerate(axes))
+    for step in (*steps, *samples):
         if isinstance(step, Slice):
             slices.append(step)
         else:
             slices[-1] = slices[-1]._replace(events=(*slices[-1].events, step))
-    return Program(keep_ancestral(slices), sample_sizes), max(
-        len(axes), *(len(piece.demes) for piece in slices)
-    )
+    most_demes = max(len(axes), *(len(piece.demes) for piece in slices))
+    return Program(keep_ancestral(slices), sample_sizes), most_demes

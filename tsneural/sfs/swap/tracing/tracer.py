@@ -43,8 +43,8 @@ class Tracer:
         run = TracedRun()
         result = self._finished(run, call)
         self.most_demes = max(self.most_demes, run.most_demes)
-        mask = np.ma.getmaskarray(result).flat
-        if run.guessed_corners and (thorough or not (mask[0] and mask[-1])):
+        mask = np.ma.getmask(result)
+        if run.guessed_corners and (thorough or not (mask.item(0) and mask.item(-1))):
             other = self._finished(TracedRun(spoils_corners=True), call)
             if not np.allclose(np.ma.filled(result, 0), np.ma.filled(other, 0), rtol=1e-9, atol=0):
                 raise Untraceable("returns or uses the counts of lost and fixed sites, in the two corners")
