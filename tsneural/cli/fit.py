@@ -4,10 +4,14 @@ import argparse
 import functools
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_data_options, observed_from
 from tsneural.files import write_together
+
+if TYPE_CHECKING:
+    from tsneural.sfs.fitting import Fit
 
 OUTPUTS = ("best.yaml", "fit.json", "fit.png")
 
@@ -73,12 +77,16 @@ def run(args: argparse.Namespace) -> None:
             executor=executor,
             checkpoint=checkpoint,
         )
-        if data.polarisation:
-            print(data.polarisation)
-        for reason, count in data.skipped.items():
-            print(f"skipped {count:,} records: {reason}")
-        print(result.summary(), flush=True)
+        print_fit(result)
         from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
 
         contents = result.to_yaml(), result.to_json(), functools.partial(plot_fit(result).savefig, dpi=100)
         write_together(dict(zip(paths, contents, strict=True)))
+
+
+def print_fit(result: Fit) -> None:
+    if result.data.polarisation:
+        print(result.data.polarisation)
+    for reason, count in result.data.skipped.items():
+        print(f"skipped {count:,} records: {reason}")
+    print(result.summary(), flush=True)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 SIZE, RATE, PROPORTION = "individuals", "per generation", "proportion"
 RELATIVE_SIZE, RELATIVE_TIME, RELATIVE_RATE = "N_ref", "2 N_ref generations", "per 2 N_ref generations"
 
+RELATIVE_MARK = "# Relative: "
+
 
 class Units(NamedTuple):
     """``stored`` are the units of the values as a result holds them, one for each parameter.
@@ -55,8 +57,8 @@ class Units(NamedTuple):
 
     def marked_yaml(self, yaml: str) -> str:
         """Return a model's YAML under a comment that says if it is relative, in place of any older one."""
-        lines = [line for line in yaml.splitlines(keepends=True) if not line.startswith("# Relative: ")]
-        return "".join([f"# Relative: {self.remark}.\n"] * bool(self.remark) + lines)
+        lines = [line for line in yaml.splitlines(keepends=True) if not line.startswith(RELATIVE_MARK)]
+        return "".join([f"{RELATIVE_MARK}{self.remark}.\n"] * bool(self.remark) + lines)
 
     def marked_graph(self, graph: demes.Graph) -> demes.Graph:
         """Say in a graph's metadata if it is relative, in place of any older remark, and return it."""
@@ -66,6 +68,12 @@ class Units(NamedTuple):
             ours["relative"] = self.remark
         graph.metadata = others | ({"tsneural": ours} if ours else {})
         return graph
+
+
+def is_marked_relative(graph: demes.Graph, yaml: str) -> bool:
+    """Return whether a graph, or the text that it came from, is the result of a fit without uL."""
+    ours = graph.metadata.get("tsneural")
+    return (isinstance(ours, dict) and "relative" in ours) or f"\n{RELATIVE_MARK}" in f"\n{yaml}"
 
 
 def model_units(model: Model) -> Units:

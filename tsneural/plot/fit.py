@@ -30,19 +30,27 @@ def plot_fit(fit: Fit) -> Figure:
     Example:
         >>> tsneural.plot_fit(fit).savefig("fit.png")
     """
+    figure, left = beside_the_spectra(fit)
+    _draw_graph(left.subplots(), fit.graph, fit.display_units)
+    return figure
+
+
+def beside_the_spectra(fit: Fit, least_rows: float = 1.3) -> tuple[Figure, SubFigure]:
+    """Return a figure with the data, the model and the residuals on its right, and its empty left."""
     names = list(fit.objective.source.samples)
     pairs = list(itertools.combinations(range(len(names)), 2))
-    figure = Figure(figsize=(15 if pairs else 10, ROW_INCHES * max(len(pairs), 1.3)), layout="constrained")
+    figure = Figure(
+        figsize=(15 if pairs else 10, ROW_INCHES * max(len(pairs), least_rows)), layout="constrained"
+    )
     left, right = np.ravel(figure.subfigures(1, 2, width_ratios=(1, 2.6 if pairs else 1.3), squeeze=False))
     figure.suptitle(f"log-likelihood {fit.log_likelihood:.2f}{'' if fit.converged else ' (not converged)'}")
-    _draw_graph(left.subplots(), fit.graph, fit.display_units)
     if not pairs:
         _draw_one_deme(right, _margin(fit, fit.data.values, (0,)), _margin(fit, fit.expected, (0,)), names[0])
-        return figure
+        return figure, left
     for row, pair in zip(right.subplots(len(pairs), 3, squeeze=False), pairs, strict=True):
         data, model = (_margin(fit, values, pair) for values in (fit.data.values, fit.expected))
         _draw_pair(right, row, data, model, [names[axis] for axis in pair])
-    return figure
+    return figure, left
 
 
 def _margin(fit: Fit, values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:

@@ -152,6 +152,13 @@ class Objective:
     def gradient(self, point: Evaluation) -> np.ndarray:
         return point.jacobian @ (self.likelihood.counts - point.expected)
 
+    def outside_changes(self, point: Evaluation) -> np.ndarray | None:
+        """Return the change in the expected counts (rows) with each of the source's outside errors."""
+        values = point.values
+        if (errors := self.source.outside_errors(values[: self._count])) is None:
+            return None
+        return point.uL * self.likelihood.visible(errors, values[-1] if len(values) > self._count else 0.0)
+
     def moved(self, values: np.ndarray, log_step: np.ndarray) -> np.ndarray:
         """Return the values after a step in the logarithms of the free ones, clipped to their bounds."""
         moved, free = values.copy(), self.free

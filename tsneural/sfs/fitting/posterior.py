@@ -32,6 +32,8 @@ def spectrum_posterior(
     intervals: Intervals,
     engine: str | None,
     options: Mapping[str, Any],
+    *,
+    is_linked: bool,
 ) -> Posterior:
     if engine not in (None, "solver", "neural"):
         raise InputError(f"engine must be 'solver', 'neural' or None, not {engine!r}")
@@ -56,9 +58,9 @@ def spectrum_posterior(
         network = _OnNetwork(solver, _train(objective, values, uncertainty, workers, options["random_seed"]))
         likelihood = Likelihood(network.value_and_gradient, network.value, solver.value)
         notes.append("drawn on a network, and checked by the solver")
-    if uncertainty.variability is None:
+    if not is_linked:
         notes.append("assumes unlinked sites; fit with blocks or bootstraps to allow for linkage")
-    else:
+    if uncertainty.variability is not None:
         from_logs = np.eye(len(values))[:, objective.free] / values[objective.free]
         matrices = [from_logs @ m @ from_logs.T for m in (uncertainty.sensitivity, uncertainty.variability)]
         # Linkage inflates some directions tens of times more than others, so no one tempering suits all.

@@ -1,7 +1,7 @@
 """``fit``: from the user's arguments to a checked result."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -102,6 +102,7 @@ def fit(
         fixed=fixed or {},
     )
     return fit_objective(
+        Fit,
         objective,
         bootstraps=bootstraps,
         num_starts=num_starts,
@@ -115,7 +116,8 @@ def fit(
     )
 
 
-def fit_objective(
+def fit_objective[Result: Fit](
+    result: Callable[..., Result],
     objective: Objective,
     *,
     bootstraps: Any = None,
@@ -125,7 +127,7 @@ def fit_objective(
     random_seed: int | None = None,
     checkpoint: PathLike | None = None,
     **parallel: Any,
-) -> Fit:
+) -> Result:
     """Return the checked optimum of any objective. The options are those of ``fit``."""
     if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
         raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
@@ -153,7 +155,7 @@ def fit_objective(
             best, height = checked.best, height + checked.gain
             optimum = optimum._replace(converged=bool(restarts_left))
     starts = Starts(reached, sum(value > height - SAME_OPTIMUM for value in reached))
-    return Fit(optimum, uncertainty, checked, resamples, starts, seed)
+    return result(optimum, uncertainty, checked, resamples, starts, seed)
 
 
 def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:

@@ -43,6 +43,7 @@ class Intervals(NamedTuple):
     weakly_bounded: np.ndarray  # where plausible values beyond the interval did
     best: np.ndarray
     gain: float
+    met: list[tuple[np.ndarray, float]]  # every point, with its drop in log-likelihood
 
 
 class _Visit(NamedTuple):
@@ -297,6 +298,7 @@ class _Profiler:
             is_weak,
             visits[drops.argmin()].values,
             -drops.min(),
+            [(visit.values, visit.drop) for visit in visits],
         )
 
 

@@ -25,14 +25,13 @@ def _refit(
     random_seed: int,
     index: int,
 ) -> dict[str, np.ndarray]:
-    spectra = resamples.spectra
+    spectra, rng = resamples.spectra, np.random.default_rng([random_seed, index])
     if resamples.are_blocks:
-        rng = np.random.default_rng([random_seed, index])
         picks = rng.integers(len(spectra), size=len(spectra))
         counts = np.tensordot(np.bincount(picks, minlength=len(spectra)), spectra, 1)
-        counts.flat[objective.likelihood.entries] *= np.exp(rng.normal(size=len(tilts)) @ tilts)
     else:
-        counts = spectra[index]
+        counts = spectra[index].copy()
+    counts.flat[objective.likelihood.entries] *= np.exp(rng.normal(size=len(tilts)) @ tilts)
     end = climb(
         objective.with_counts(counts), values, tolerance=START_TOLERANCE, max_iterations=MAX_ITERATIONS
     )
@@ -40,14 +39,18 @@ def _refit(
 
 
 def _tilts(objective: Objective, values: np.ndarray, resamples: Resamples) -> np.ndarray:
-    """Return changes to ln counts (rows) that add the variation which resampled blocks lack."""
-    if not resamples.are_blocks or not len(objective.free):
-        return np.empty(0)
+    """Return changes to ln counts (rows) that add the variation which resampling lacks."""
     point = objective.in_logs(values)
+    changes = objective.outside_changes(point)
+    outside = point.jacobian[:0] if changes is None else changes / point.expected
+    if not resamples.are_blocks or not len(objective.free):
+        return outside
     strengths, directions = np.linalg.eigh(fisher_information(point))
     seen = strengths > FLAT
     point = point._replace(jacobian=(directions[:, seen] / np.sqrt(strengths[seen])).T @ point.jacobian)
-    return matrix_power(resamples.unseen_by_resampling(objective, point), 0.5) @ point.jacobian
+    return np.vstack(
+        [matrix_power(resamples.unseen_by_resampling(objective, point), 0.5) @ point.jacobian, outside]
+    )
 
 
 def refit(

@@ -63,7 +63,7 @@ class Fit:
         self.objective, self.point, self.uncertainty = objective, point, uncertainty
         self.model, self.data, self.resamples = objective.source.model, objective.data, resamples
         self.start_log_likelihoods, self._num_best = starts
-        self.random_seed, self._intervals = random_seed, intervals
+        self.random_seed, self.profiles = random_seed, intervals
         self.log_likelihood = point.log_likelihood
         self.numerical_error = optimum.numerical_error
         self.converged = optimum.converged
@@ -137,7 +137,14 @@ class Fit:
         from tsneural.sfs.fitting.posterior import spectrum_posterior
 
         with one_blas_thread():
-            return spectrum_posterior(self.objective, self.uncertainty, self._intervals, engine, options)
+            return spectrum_posterior(
+                self.objective,
+                self.uncertainty,
+                self.profiles,
+                engine,
+                options,
+                is_linked=self.resamples is not None,
+            )
 
     def bootstrap(
         self,
@@ -205,6 +212,9 @@ class Fit:
         Example:
             >>> json.loads(fit.to_json())["values"]
         """
+        return json.dumps(self._record(), indent=2, allow_nan=False) + "\n"
+
+    def _record(self) -> dict[str, Any]:
         fields = (
             "log_likelihood converged error_method likelihood uL theta aic "
             "numerical_error fixed at_bounds unidentifiable notes start_log_likelihoods random_seed"
@@ -220,7 +230,7 @@ class Fit:
                 for field in ("folded", "polarisation", "retained_fraction", "skipped", "findings")
             },
         }
-        return json.dumps(record, indent=2, allow_nan=False) + "\n"
+        return record
 
     def summary(self) -> str:
         """Return a table of the parameters, then the verdict and the notes.
@@ -231,6 +241,21 @@ class Fit:
         Example:
             >>> print(fit.summary())
         """
+        starts, verdict = self.start_log_likelihoods, "yes" if self.converged else "NO"
+        accuracy = f"{self.likelihood}; numerical error {self.numerical_error:.1g}"
+        lines = [
+            *self._tables(),
+            f"log-likelihood   {self.log_likelihood:.3f} ({accuracy})",
+            f"converged        {verdict}; {self._num_best} of {len(starts)} starts reached this optimum",
+            f"standard errors  {self.error_method}",
+            f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
+            f"theta            {self.theta:.6g}",
+            *[f"units            {self.display_units.remark}"] * bool(self.display_units.remark),
+            *(f"data: {finding}" for finding in self.data.findings),
+        ]
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+    def _tables(self) -> list[str]:
         units = self.display_units
         rows = [["parameter", "value", "std. error", "95% low", "high", "unit", ""]]
         labels = {"fixed": self.fixed, "on a bound": self.at_bounds, "not identified": self.unidentifiable}
@@ -241,20 +266,7 @@ class Fit:
             rows.append(
                 [name, *cells, unit, ", ".join(key for key, names in labels.items() if name in names)]
             )
-        lines = text_table(rows, numeric=range(1, 5))
-        starts, verdict = self.start_log_likelihoods, "yes" if self.converged else "NO"
-        accuracy = f"{self.likelihood}; numerical error {self.numerical_error:.1g}"
-        lines += [
-            "",
-            f"log-likelihood   {self.log_likelihood:.3f} ({accuracy})",
-            f"converged        {verdict}; {self._num_best} of {len(starts)} starts reached this optimum",
-            f"standard errors  {self.error_method}",
-            f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
-            f"theta            {self.theta:.6g}",
-            *[f"units            {units.remark}"] * bool(units.remark),
-            *(f"data: {finding}" for finding in self.data.findings),
-        ]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        return [*text_table(rows, numeric=range(1, 5)), ""]
 
     __repr__ = summary
 

@@ -64,6 +64,10 @@ class SpectrumSource(abc.ABC):
         """Return this source at the next level of resolution; an exact one returns itself."""
         return self
 
+    def outside_errors(self, values: np.ndarray) -> np.ndarray | None:
+        """Return the spectrum's change (rows) with each independent error in estimates that it rests on."""
+        return None
+
     def has_ties(self, values: np.ndarray) -> bool:
         """Return whether a derivative is hidden at exactly these values, so that a start must be nudged."""
         return False
@@ -80,13 +84,9 @@ class DemesSource(SpectrumSource):
         self._model = model
         self.names, self.values, self.limits = model.names, model.values, model.limits
         self.lower, self.upper = model.lower, model.upper
-        self.samples, self._sample_times = match_axes(model, data)
+        self.samples, self._sample_times = match_axes(model.graph(), data)
         self._solver = Solver(model, self.samples, sample_times=self._sample_times)
-        if self._solver.timeline.is_inbred and getattr(data, "projected", False):
-            raise InputError(
-                "projection breaks up the individuals that inbreeding is read from; use whole individuals, "
-                "at sites where all are called, or leave inbreeding and selfing out of the model"
-            )
+        require_whole_individuals(self._solver, data)
 
     def solve(self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
         return self._solver.solve(values, directions, anchor)
@@ -133,11 +133,19 @@ class DemesSource(SpectrumSource):
         return neural_log_likelihoods(self._solver.timeline, values, data, uL=uL)
 
 
-def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, float] | None]:
+def require_whole_individuals(solver: Solver, data: Observed) -> None:
+    if solver.timeline.is_inbred and getattr(data, "projected", False):
+        raise InputError(
+            "projection breaks up the individuals that inbreeding is read from; use whole individuals, "
+            "at sites where all are called, or leave inbreeding and selfing out of the model"
+        )
+
+
+def match_axes(graph: demes.Graph, data: Observed) -> tuple[dict[str, int], dict[str, float] | None]:
     """Return the samples of the data's axes by name, and their times in the model's units if known."""
     names = data.pop_ids
     if names is None:
-        living = [deme.name for deme in model.graph().demes if deme.end_time == 0]
+        living = [deme.name for deme in graph.demes if deme.end_time == 0]
         if len(living) != 1 or data.values.ndim != 1:
             raise InputError(
                 f"the spectrum does not name its {data.values.ndim} axes; give their demes in order "
@@ -149,5 +157,5 @@ def match_axes(model: Model, data: Observed) -> tuple[dict[str, int], dict[str, 
             raise InputError(f"two axes of the spectrum have the same name: {', '.join(names)}")
         return dict(zip(names, data.sample_sizes, strict=True)), None
     axes = [name if name not in names[:i] else f"{name}_sampled_{i}" for i, name in enumerate(names)]
-    times = [time * model.history.generation_time for time in data.sample_times]
+    times = [time * graph.generation_time for time in data.sample_times]
     return dict(zip(axes, data.sample_sizes, strict=True)), dict(zip(axes, times, strict=True))

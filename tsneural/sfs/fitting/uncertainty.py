@@ -70,6 +70,21 @@ def fisher_information(point: Evaluation) -> np.ndarray:
     return point.jacobian * point.expected @ point.jacobian.T
 
 
+def score_variability(
+    objective: Objective, point: Evaluation, resamples: Resamples | None
+) -> np.ndarray | None:
+    """Return the score's covariance, or None if it is only Fisher's information.
+
+    Errors in earlier estimates add to it, as in Murphy and Topel (1985), Journal of Business and Economic
+    Statistics 3:370.
+    """
+    own = None if resamples is None else resamples.variability(objective, point)
+    if (changes := objective.outside_changes(point)) is None:
+        return own
+    pulls = point.jacobian @ changes.T
+    return (fisher_information(point) if own is None else own) + pulls @ pulls.T
+
+
 def assess(objective: Objective, point: Evaluation, resamples: Resamples | None) -> Uncertainty:
     """Return the quadratic approximation at an optimum that has its Jacobian in logs."""
     fisher = fisher_information(point)
@@ -88,9 +103,8 @@ def assess(objective: Objective, point: Evaluation, resamples: Resamples | None)
     if np.linalg.eigvalsh(whitened.T @ sensitivity @ whitened).min(initial=1) < 0.01:
         sensitivity = fisher
     covariance = inverse = whitened @ np.linalg.solve(whitened.T @ sensitivity @ whitened, whitened.T)
-    variability, inflation = None, 1.0
-    if resamples is not None and seen.size:
-        variability = resamples.variability(objective, point)
+    variability, inflation = score_variability(objective, point, resamples) if seen.size else None, 1.0
+    if variability is not None:
         covariance = godambe.sandwich(inverse, variability)
         inflation = float(np.sum(inverse * variability)) / seen.shape[1] or 1.0
 
