@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from tests.benchmarks.sfs_models import all_free
 from tests.sfs.fitting.problems import SAMPLES, epochs, simulated, two_way_split
-from tsneural import expected_sfs, fit
+from tsneural import Fit, expected_sfs, fit
 from tsneural.data import Observed
 from tsneural.demography.model import Inequalities
 from tsneural.inference.units import Units
@@ -45,7 +45,8 @@ class Counts(SpectrumSource):
 
 def fit_counts(first, second):
     data = Observed(np.array([0.0, first, second, 0]), np.array([True, False, False, True]))
-    return fit_objective(Objective(Counts(), data, uL=1, misid=None, fixed={}), num_starts=2, random_seed=1)
+    objective = Objective(Counts(), data, uL=1, misid=None, fixed={})
+    return fit_objective(Fit, objective, num_starts=2, random_seed=1)
 
 
 @pytest.mark.parametrize("counts", [(2000, 5000), (40, 90), (5, 30), (30, 36), (30, 22), (3, 4)])
