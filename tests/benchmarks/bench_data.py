@@ -7,6 +7,8 @@ import os
 import sys
 import tempfile
 import warnings
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 import cyvcf2
@@ -17,6 +19,10 @@ import tskit
 from tests.benchmarks.harness import Row, duration, process_cost, real_data, seconds, speed_row
 from tests.data.variants.test_variants import convert
 from tsneural.data import build_sfs, read_rate_map, read_sfs, read_variants, write_sfs
+from tsneural.data.genome import Region
+from tsneural.data.inspection.stream import Treatment, read_inspected
+from tsneural.data.variants.sites import SiteStream
+from tsneural.data.variants.sources import open_source
 from tsneural.optional import import_moments
 
 TABLE = {f"tsk_{i}": "A" if i < 13 else "B" for i in range(25)}
@@ -49,6 +55,35 @@ def write_vcf(ts, path, *, missing=0.0, num_contigs=1):
         for contig in range(1, num_contigs + 1):
             stream.write(("\n" + body).replace("\n1\t", f"\n{contig}\t")[1:])
     return str(path)
+
+
+def write_all_sites(ts, path, length):
+    """Every base has a record, and one individual has no reads."""
+    snps = {
+        int(v.site.position): np.minimum(v.genotypes, 1).reshape(-1, 2) for v in ts.variants(right=length)
+    }
+    with gzip.open(path, "wt", compresslevel=1) as stream:
+        stream.write(ts.as_vcf().partition("tsk_24\n")[0] + "tsk_24\n")
+        for x in range(1, length):
+            calls = "".join(f"{a}/{b}:12\t" for a, b in snps[x][1:]) if x in snps else "0/0:12\t" * 24
+            stream.write(f"1\t{x}\t.\tC\t{'T' if x in snps else '.'}\t.\t.\t.\tGT:DP\t{calls}0/0:0\n")
+    return str(path)
+
+
+def inspection_row(work, path, whole):
+    """The time to inspect records that are already parsed, beyond that of making them into sites."""
+    chosen, source = np.arange(25), open_source(path)
+    chunks = list(source.read(chosen, Region()))
+    source = replace(source, read=lambda *_: (chunk._replace(calls=chunk.calls.copy()) for chunk in chunks))
+
+    def inspect():
+        stream, _ = read_inspected(
+            lambda own: deque(own, 0), source, [chosen], Treatment(), ancestral="given"
+        )
+        stream.frequency_filter()
+
+    extra = seconds(inspect) - seconds(lambda: deque(SiteStream(source, chosen, ancestral="given"), 0))
+    return Row(work, f"{extra / whole:.1%}", target="under 10%")
 
 
 def quietly(function):
@@ -121,7 +156,12 @@ def rows():
         genome = write_vcf(long, folder / "genome.vcf.gz", num_contigs=20)
         for work, path in (("50 Mb", vcf), ("1 Gb on 20 contigs", genome)):
             wall, peak = process_cost(*COMMAND, path, folder / "out.fs", "--force")
-            yield Row(f"`tsneural sfs`, whole process, 50 x {work}", f"{duration(wall)}, {peak / 1e6:.0f} MB")
+            yield Row(f"`tsneural sfs`, whole process, 50 x {work}: time", duration(wall))
+            yield Row("the same: peak memory", f"{peak / 1e6:.0f} MB")
+            yield inspection_row("the same: the inspection's share of that time", path, wall)
+        every_base = write_all_sites(short, folder / "all.vcf.gz", 1_000_000)
+        wall, _ = process_cost(*COMMAND, every_base, folder / "out.fs", "--force")
+        yield inspection_row("that share for 1 Mb of all sites, with depths", every_base, wall)
         yield from real_rows(folder)
 
 

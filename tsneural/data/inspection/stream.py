@@ -1,6 +1,7 @@
 """The stream of sites that spectra and genealogies read: it inspects the calls, and acts on what it finds."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -104,17 +105,18 @@ class InspectedStream(SiteStream):
         return sites
 
     def _judge_unread(self, calls: np.ndarray, no_reads: np.ndarray, is_used: np.ndarray) -> None:
-        highest = calls[:, :, 0]
-        for copy in range(1, calls.shape[2]):
-            highest = np.maximum(highest, calls[:, :, copy])
-        is_unread = no_reads & (highest == 0)
-        self._unread_reference += int(np.count_nonzero(is_unread[is_used]))
-        self._unread_other += int(np.count_nonzero((no_reads & (highest > 0))[is_used]))
+        sites, people = np.divmod(np.flatnonzero(no_reads), calls.shape[1])
+        copies = np.moveaxis(calls, 2, 0)
+        highest = functools.reduce(np.maximum, (copy[sites, people] for copy in copies))
+        counted = highest[is_used[sites]]
+        self._unread_reference += int(np.count_nonzero(counted == 0))
+        self._unread_other += int(np.count_nonzero(counted > 0))
         if self._requires_reads is None:
             self._requires_reads = not self._looks_imputed()
         if self._requires_reads:
-            for copy in range(calls.shape[2]):
-                calls[:, :, copy] += np.int8(MISSING) * (is_unread & (calls[:, :, copy] == 0))
+            places = sites[highest == 0], people[highest == 0]
+            for copy in copies:
+                copy[places] = np.minimum(copy[places], MISSING)
 
     def _looks_imputed(self) -> bool:
         return self._unread_other >= max(MIN_IMPUTED_CALLS, MIN_IMPUTED_SHARE * self._unread_reference)

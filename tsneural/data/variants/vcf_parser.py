@@ -66,13 +66,24 @@ def parse_lines(
             num_alleles = _alternate_alleles(text, starts[ALT], ends[ALT], letters[record])
             ancestral[record] = _ancestral_letter(text, starts[INFO], ends[INFO])
             info_spans[record, 0], info_spans[record, 1] = starts[INFO], ends[INFO]
-            if _lists_no_allele(text, starts[ALT], num_alleles):
+            if text[starts[ALT]] in (DOT, LESS) and _lists_no_allele(text, starts[ALT], num_alleles):
                 last = _end_position(text, starts[INFO], ends[INFO])
                 reference_span[record] = max(last - positions[record], 0) + 1
             has_calls = text[starts[FORMAT]] == G and text[starts[FORMAT] + 1] == T
-            depths = _depth_fields(text, starts[FORMAT], ends[FORMAT])
-            rows = calls[record], unphased[record], no_reads[record]
-            status, at = _samples(text, at, slot_of_sample, has_calls, depths, num_alleles, *rows)
+            depths = (
+                _depth_fields(text, starts[FORMAT], ends[FORMAT]) if ends[FORMAT] - starts[FORMAT] > 2 else 0
+            )
+            status, at = _samples(
+                text,
+                at,
+                slot_of_sample,
+                has_calls,
+                depths,
+                num_alleles,
+                calls[record],
+                unphased[record],
+                no_reads[record],
+            )
             if status != PARSED:
                 return status, line, record, runs
             record += 1
