@@ -153,12 +153,12 @@ def random_model(rng, kind):
     """Return a true graph, a first guess that does not know it, and samples."""
 
     def draw(low, high, count=None):
-        return np.exp(rng.uniform(np.log(low), np.log(high), count))
+        return np.exp(rng.uniform(np.log(low), np.log(high), count)).tolist()
 
     if kind == "split":
         truth = two_way_split(draw(500, 3e5), *draw(1e-6, 3e-4, 2), draw(2e3, 5e4, 3))
         return truth, two_way_split(5e3, 5e-5, 6e-5), {"A": 8, "B": 8}
-    truth = epochs(draw(1e3, 1e5, kind), np.sort(draw(200, 4e4, kind - 1))[::-1])
+    truth = epochs(draw(1e3, 1e5, kind), sorted(draw(200, 4e4, kind - 1), reverse=True))
     return truth, epochs([1e4] * kind, [20_000, 5_000, 1_000, 200][: kind - 1]), {"A": 30}
 
 

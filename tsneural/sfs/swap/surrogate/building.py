@@ -33,9 +33,6 @@ class SurrogateSettings:
     random_seed: int
 
 
-Settings = SurrogateSettings
-
-
 def build_surrogate(
     teacher: Teacher,
     settings: SurrogateSettings,

@@ -98,5 +98,3 @@ class Surrogate:
         change = (self.outputs(offsets + step) - self.outputs(offsets - step))[..., :-1] / 2e-5
         along = weights.astype(np.float32) @ self._basis.T
         return np.einsum("bpr,br->bp", change, along) / np.hypot(values, self.box.knee)
-
-    slopes = gradient
