@@ -10,7 +10,7 @@ import pytest
 from tsneural import Calibration, InputError, Model, fit_coalescent, infer_arg
 from tsneural.cli import main
 from tsneural.phasetype import from_demes
-from tsneural.treefit.calibration import _simulable
+from tsneural.treefit.trials import _simulable
 
 MODEL = """
 time_units: generations
@@ -179,7 +179,7 @@ def test_a_calibration_removes_the_bias_and_resumes(ts, files, tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         fit_coalescent(model, shrink(ts), calibration=calibration, **options)
     posterior = fit_coalescent(model, shrink(ts), calibration=calibration, **options)
-    assert len(calls) == 8 + 1
+    assert len(calls) == 6 + 1
     assert posterior.mean == pytest.approx(fit_coalescent(model, ts, **QUICK).mean, rel=0.15)
     assert "Corrected for the bias" in posterior.summary()
 
@@ -247,6 +247,7 @@ def test_the_command_writes_its_files_once(ts, files, tmp_path, capsys):
     assert demes.load(out / "best.yaml")["A"].start_time == pytest.approx(record["median"]["T"])
     assert "# the root" in (out / "best.yaml").read_text()
     assert np.genfromtxt(out / "draws.tsv", names=True)["T"].mean() == pytest.approx(record["mean"]["T"])
+    assert not (out / "rejected.yaml").exists()
     assert main(command) == 1 and "--force" in capsys.readouterr().err
     assert main(["svgd", *files, str(tmp_path / "other")]) == 1
     assert not (tmp_path / "other").exists()

@@ -14,7 +14,8 @@ from tsneural.files import write_together
 if TYPE_CHECKING:
     from tsneural.inference import Posterior
 
-OUTPUTS = ("best.yaml", "posterior.json", "draws.tsv", "posterior.png", "predictive.png")
+# The graph takes one of the first two names, by the verdict.
+OUTPUTS = ("best.yaml", "rejected.yaml", "posterior.json", "draws.tsv", "posterior.png", "predictive.png")
 MODEL_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -30,7 +31,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="a demes model, the parameters to fit in moments' options format, and unlinked tree sequences. "
         "Without options every number is free; without a model it is the one that msprime recorded",
     )
-    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help=f"folder for {', '.join(OUTPUTS)}")
+    parser.add_argument(
+        "out_dir",
+        type=Path,
+        metavar="OUT_DIR",
+        help=f"folder for best.yaml (rejected.yaml if the fit fails its check), {', '.join(OUTPUTS[2:])}",
+    )
     parser.add_argument("--samples", metavar="TABLE", help="a sample and its deme on each line")
     parser.add_argument("--pop-ids", metavar="A,B", help="use only the samples of these demes")
     shared.add_fixed_option(parser)
@@ -84,7 +90,11 @@ def run(args: argparse.Namespace) -> None:
             checkpoint=checkpoint,
         )
         print(posterior.summary())
-        _write(posterior, paths)
+        graph, outdated = paths[:2] if posterior.converged else paths[1::-1]
+        _write(posterior, [graph, *paths[2:]])
+        outdated.unlink(missing_ok=True)
+    if not posterior.converged:
+        raise InputError(f"the fit failed its check, so its graph is {graph}: {posterior.failures[0]}")
 
 
 def _is_document(path: str) -> bool:

@@ -1,31 +1,26 @@
 """Fitting a demographic model to the pair coalescence times of tree sequences."""
 
+import dataclasses
 import inspect
-import math
+import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
 import tskit
 
 from tsneural.demography.sources import as_demography, as_model, simulation_parameters
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.inference import Posterior, svgd
-from tsneural.parallel import Checkpoint, job_seed, map_tasks
-from tsneural.treefit.calibration import Calibration, Trial, dated_by, run_trial
-from tsneural.treefit.error_matrix import ErrorMatrix, measure_errors
+from tsneural.parallel import Checkpoint, job_seed
+from tsneural.treefit.calibration import Calibration, dated_by, identity_of, method_of
+from tsneural.treefit.correction import correct
 from tsneural.treefit.pair_fit import PairFit
-from tsneural.treefit.pair_times import covered_span
 from tsneural.treefit.tree_data import load_all, read_tree_data
+from tsneural.treefit.verdict import on_bounds
 
-# Each round simulates at the last one's estimate. The first only finds the way, and is then set aside.
-ROUND_SHARES = (0.25, 0.25, 0.5)
-SIMULATED_PER_OBSERVED = 2.0
-SITES_PER_TRIAL = 6_000
-MAX_SIMULATED_SITES = 400_000
-MIN_TRIALS = 8
+_log = logging.getLogger(__name__)
 
 
 def fit_coalescent(
@@ -84,21 +79,31 @@ def fit_coalescent(
     method = _calibration_for(trees, calibration)
     parallel: dict[str, Any] = {"progress": progress, "num_threads": num_threads, "executor": executor}
     if method is not None:
-        trees = method.matching(trees, notes, **parallel)
+        trees = method_of(method).matching(trees, notes, **parallel)
     demes = [deme.name for deme in model.history.demes]
     data = read_tree_data(trees, demes, demes_of_samples, pop_ids, num_blocks, **parallel)
     pairs, matrices = PairFit(model, data, whole_number("ploidy", ploidy), num_threads), None
+    space = pairs.space(options)
     notes.append(f"Adjusted for linkage, with {len(data.table)} blocks of genome.")
     saved = None
     if checkpoint is not None and method is not None:
-        saved = Checkpoint(checkpoint, model.identity(), data.groups, data.table, ploidy, method.identity())
+        saved = Checkpoint(
+            checkpoint, model.identity(), data.groups, data.table, ploidy, *identity_of(method)
+        )
     seed = job_seed(random_seed, saved)
+    failures = []
     if method is not None:
-        matrices, length = _calibrate(pairs, method, trees, seed, saved, parallel, options)
+        matrices, length, verdict = correct(pairs, method, trees, seed, saved, parallel, options)
         notes.append(f"Corrected for the bias of {method.name}, measured on {length:,} simulated bases.")
+        if not (failures := verdict.failures()):
+            notes.append(verdict.describe())
     elif source := next(filter(None, map(dated_by, trees)), None):
         notes.append(f"Times inferred by {source} were taken as true, so the estimates carry its bias.")
-    return pairs.fit(matrices).posterior(notes=notes, random_seed=seed, progress=progress, **options)
+    posterior = pairs.fit(matrices).posterior(notes=notes, random_seed=seed, progress=progress, **options)
+    for failure in failures:
+        _log.warning("the posterior is not reliable: %s", failure)
+    notes = [*on_bounds(posterior, space), *posterior.notes]
+    return dataclasses.replace(posterior, failures=(*failures, *posterior.failures), notes=tuple(notes))
 
 
 def _calibration_for(trees: list[tskit.TreeSequence], calibration: Calibration | bool) -> Calibration | None:
@@ -116,52 +121,3 @@ def _calibration_for(trees: list[tskit.TreeSequence], calibration: Calibration |
             "repeats their inference, or accept the bias with calibration=False (--no-calibration)"
         )
     return None
-
-
-def _calibrate(
-    pairs: PairFit,
-    method: Calibration,
-    trees: list[tskit.TreeSequence],
-    seed: int,
-    checkpoint: Checkpoint | None,
-    parallel: dict[str, Any],
-    options: dict[str, Any],
-) -> tuple[list[ErrorMatrix], int]:
-    """Return the error matrices at the corrected estimate, and the number of bases that were simulated."""
-    length, num_trials = _trial_sizes(method, trees)
-    # Samples left out of the fit still helped the inference.
-    factor = trees[0].num_samples / sum(group.size for group in pairs.data.groups)
-    groups = [g._replace(size=round(g.size * factor)) if g.size > 1 else g for g in pairs.data.groups]
-    rng, matrices = np.random.default_rng(seed), None
-    rounds: list[list[dict[str, np.ndarray]]] = []
-    for share in ROUND_SHARES:
-        values = pairs.fit(matrices).estimate(**options)
-        graph, seeds = pairs.model.graph(values), rng.integers(2**62, size=math.ceil(share * num_trials))
-        trials = [
-            Trial(method, graph, groups, pairs.ploidy, length, pairs.mean_time, s) for s in seeds.tolist()
-        ]
-        saved = checkpoint and checkpoint.part((values.tolist(), seeds.tolist()))
-        description = f"simulations, round {len(rounds) + 1} of {len(ROUND_SHARES)}"
-        with method.running(trees[0].num_samples, parallel["num_threads"]) as num_threads:
-            settings: dict[str, Any] = parallel | {"num_threads": num_threads, "description": description}
-            rounds.append(map_tasks(run_trial, trials, checkpoint=saved, **settings))
-        matrices = _error_matrices(pairs, [result for results in rounds[1:] or rounds for result in results])
-    assert matrices is not None
-    return matrices, length * sum(map(len, rounds))
-
-
-def _error_matrices(pairs: PairFit, results: list[dict[str, np.ndarray]]) -> list[ErrorMatrix]:
-    true, inferred = (
-        np.vstack([each[key] for each in results]).swapaxes(0, 1) for key in ("true", "inferred")
-    )
-    times = np.hstack([each["pairs"] for each in results])
-    return [measure_errors(*parts) for parts in zip(pairs.knots, true, inferred, times, strict=True)]
-
-
-def _trial_sizes(method: Calibration, trees: list[tskit.TreeSequence]) -> tuple[int, int]:
-    """Return the length of one simulation, and their number."""
-    spans = [covered_span(ts) for ts in trees]
-    bases_per_site = sum(spans) / max(sum(ts.num_sites for ts in trees), 1)
-    total = method.length or min(SIMULATED_PER_OBSERVED * sum(spans), MAX_SIMULATED_SITES * bases_per_site)
-    length = math.ceil(min(SITES_PER_TRIAL * bases_per_site, np.average(spans, weights=spans)))
-    return length, max(MIN_TRIALS, round(total / length))

@@ -9,11 +9,14 @@ variance of the score.
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from tsneural.demography import Model, Timeline
 from tsneural.inference.godambe import block_variability, student_factor
+from tsneural.inference.sampler import make_target, target_options
+from tsneural.inference.space import Space
 from tsneural.phasetype.demographic.binning import Bins, Histogram, bin_matrix
 from tsneural.phasetype.demographic.histogram_fit import HistogramFit
 from tsneural.phasetype.demographic.process import Process
@@ -30,7 +33,7 @@ class PairFit:
     def __init__(self, model: Model, data: TreeData, ploidy: int, num_threads: int | None = 1) -> None:
         self.model, self.data, self.ploidy, self._num_threads = model, data, ploidy, num_threads
         self._classes = pair_classes(data.groups)
-        names = [_sample_name(model, group) for group in data.groups]
+        names = [sample_name(model, group) for group in data.groups]
         samples = [{names[i]: 2} if i == j else {names[i]: 1, names[j]: 1} for i, j in self._classes]
         self._labels = [f"generations, {' and '.join(sample)}" for sample in samples]
         self._processes = [Process(Timeline(model, sample), ploidy) for sample in samples]
@@ -41,6 +44,10 @@ class PairFit:
         tables = data.table.swapaxes(0, 1) * self._weights[:, None, None]
         self.knots = [quantile_knots(table.sum(axis=0)) for table in tables]
         self._counts = [table @ bin_matrix(k, CENTRES) for table, k in zip(tables, self.knots, strict=True)]
+        # Each block's histogram less its share of the whole, as a share of all the span.
+        self._residuals = [
+            (c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum())) / c.sum() for c in self._counts
+        ]
         self.mean_time = mean_time(data.table, data.groups)
 
     def fit(self, matrices: list[ErrorMatrix] | None) -> HistogramFit:
@@ -56,31 +63,44 @@ class PairFit:
             emphasis = np.sqrt(times / (times + self.mean_time))
             histograms.append(Histogram(self._labels[i], knots, self._counts[i].sum(axis=0), bins, emphasis))
         return HistogramFit(
-            self.model, histograms, functools.partial(self._variability, matrices), self._num_threads
+            self.model, histograms, functools.partial(self.variability, matrices), self._num_threads
         )
 
-    def _variability(self, matrices: list[ErrorMatrix] | None, scores: list[np.ndarray]) -> np.ndarray:
-        def by_block(residuals: list[np.ndarray]) -> np.ndarray:
-            return np.sum([each @ score for each, score in zip(residuals, scores, strict=True)], axis=0)
+    def space(self, options: dict[str, Any]) -> Space:
+        """Return the free parameters and their bounds, under the options of ``svgd``."""
+        likelihood, model = self.fit(None).likelihood(), self.model
+        return make_target(likelihood, model.values, model=model, **target_options(options))[0].space
 
-        residuals = [c - np.outer(c.sum(axis=1), c.sum(axis=0) / c.sum()) for c in self._counts]
+    def variability(self, matrices: list[ErrorMatrix] | None, scores: list[np.ndarray]) -> np.ndarray:
+        """Return the covariance of the total score, from the data and from measuring ``matrices``."""
         variability = block_variability(
-            by_block(residuals),
+            self.by_block(self._residuals, scores),
             self._by_haplotype(scores),
             overlap=True,
             inflation=student_factor(HAPLOTYPE_FREEDOM),
         )
         if matrices is not None:
-            errors = [
-                each.residuals * counts.sum() for each, counts in zip(matrices, self._counts, strict=True)
-            ]
-            variability += block_variability(by_block(errors), overlap=True)
+            errors = self.by_block([each.residuals for each in matrices], scores)
+            variability += block_variability(errors, overlap=True)
         return variability
+
+    def share_variances(self, index: int) -> np.ndarray:
+        """Return the variance of the share of one class's pairs that have met by each bin but the last."""
+        scores, variances = [np.zeros((len(knots), 1)) for knots in self.knots], []
+        for score in scores[index][:-1]:
+            score += 1 / self._counts[index].sum()
+            variances.append(self.variability(None, scores).item())
+        return np.array(variances)
+
+    def by_block(self, residuals: list[np.ndarray], scores: list[np.ndarray]) -> np.ndarray:
+        """Return the scores of blocks, from each class's residuals in shares of its span."""
+        parts = zip(self._counts, residuals, scores, strict=True)
+        return np.sum([counts.sum() * each @ score for counts, each, score in parts], axis=0)
 
     def _by_haplotype(self, scores: list[np.ndarray]) -> list[np.ndarray]:
         """Return, for each tree sequence, scores with axes for cluster of haplotypes, block and parameter."""
         data = self.data
-        by_time = np.zeros((len(data.groups), len(data.groups), len(data.grid), len(self.model.names)))
+        by_time = np.zeros((len(data.groups), len(data.groups), len(data.grid), scores[0].shape[1]))
         per_pair = self._weights / self._num_pairs
         for (i, j), weight, knots, score in zip(self._classes, per_pair, self.knots, scores, strict=True):
             by_time[i, j] = by_time[j, i] = weight * bin_matrix(knots, data.grid) @ score
@@ -90,7 +110,7 @@ class PairFit:
         ]
 
 
-def _sample_name(model: Model, group: Group) -> str:
+def sample_name(model: Model, group: Group) -> str:
     """Return the name by which a timeline knows a group's deme and time."""
     time = group.time * model.history.generation_time
     if math.isclose(time, model.graph()[group.deme].end_time, rel_tol=1e-9):

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import tskit
 
-# One grid for all tree sequences, so that their tables add up: 32 cells to a doubling, in generations.
-EDGES = np.concatenate([[0], 2.0 ** (np.arange(-20 * 32, 36 * 32) / 32), [np.inf]])
+from tsneural.data.genome import merge_intervals
+
+# One grid for all tree sequences, so that their tables add up, in generations.
+CELLS_PER_DOUBLING = 32
+EDGES = np.concatenate([[0], 2.0 ** np.arange(-20, 36, 1 / CELLS_PER_DOUBLING), [np.inf]])
 CENTRES = np.append((EDGES[:-2] + EDGES[1:-1]) / 2, EDGES[-2])
 EDGE_MARGIN = 1.4
 LEVELS = np.concatenate(
@@ -34,11 +37,13 @@ def num_pairs(groups: list[Group], i: int, j: int) -> int:
     return math.comb(groups[i].size, 2) if i == j else groups[i].size * groups[j].size
 
 
+def covered_intervals(ts: tskit.TreeSequence) -> np.ndarray:
+    """Return the stretches of genome that have trees, as rows of ``[start, end)``."""
+    return merge_intervals(np.column_stack([ts.edges_left, ts.edges_right]))
+
+
 def covered_span(ts: tskit.TreeSequence) -> float:
-    """Return the length of genome that has trees."""
-    order = ts.edges_left.argsort()
-    reached = np.maximum.accumulate(ts.edges_right[order])
-    return float((reached - np.maximum(ts.edges_left[order], np.append(0, reached[:-1])[: len(order)])).sum())
+    return float(np.diff(covered_intervals(ts)).sum())
 
 
 def recombination_length(ts: tskit.TreeSequence) -> float:
@@ -47,17 +52,12 @@ def recombination_length(ts: tskit.TreeSequence) -> float:
 
 
 def tabulate(
-    ts: tskit.TreeSequence, nodes: list[np.ndarray], groups: list[Group], bounds: np.ndarray, scale: float = 1
+    ts: tskit.TreeSequence, nodes: list[np.ndarray], groups: list[Group], bounds: np.ndarray
 ) -> np.ndarray:
-    """Return the span over which a pair coalesces in each cell of time, for each block and class of pairs.
-
-    Times are first multiplied by ``scale``.
-    """
+    """Return the span over which a pair coalesces in each cell of time, for each block and class of pairs."""
     classes, windows = pair_classes(groups), np.union1d(bounds, [0, ts.sequence_length])
     sets = [np.sort(members).astype(np.int32) for members in nodes]
-    table = ts.pair_coalescence_counts(
-        sets, classes, windows, time_windows=EDGES / scale, span_normalise=False
-    )
+    table = ts.pair_coalescence_counts(sets, classes, windows, time_windows=EDGES, span_normalise=False)
     table = np.maximum(table[windows.searchsorted(bounds[:-1])], 0)
     return table / np.array([num_pairs(groups, *pair) for pair in classes])[:, None]
 

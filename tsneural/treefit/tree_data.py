@@ -29,7 +29,8 @@ class TreeData:
     """``table`` has axes for blocks, classes of pairs and cells of time.
 
     ``information`` is about how many independent genealogies a pair has in all. ``haplotypes`` has a
-    table, at the times of ``grid``, for each tree sequence of several blocks.
+    table, at the times of ``grid``, for each tree sequence of several blocks. ``nodes`` has each tree
+    sequence's samples, by group.
     """
 
     groups: list[Group]
@@ -37,6 +38,7 @@ class TreeData:
     information: float
     haplotypes: list[np.ndarray]
     grid: np.ndarray
+    nodes: list[list[np.ndarray]]
 
 
 class _Locus(NamedTuple):
@@ -80,7 +82,8 @@ def read_tree_data(
     results = map_tasks(functools.partial(_tabulate_batch, grid), batches, description="trees", **parallel)
     tables, haplotypes = zip(*results, strict=True)
     several = [table for table in haplotypes if table is not None]
-    return TreeData(groups, np.concatenate(tables), float(np.sum(1 + lengths)), several, grid)
+    nodes = [locus.nodes for locus in loci]
+    return TreeData(groups, np.concatenate(tables), float(np.sum(1 + lengths)), several, grid, nodes)
 
 
 def _tabulate_batch(grid: np.ndarray, batch: list[_Locus]) -> tuple[np.ndarray, np.ndarray | None]:
