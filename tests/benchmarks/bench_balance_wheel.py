@@ -4,7 +4,6 @@ Errors are against the solver, at the largest sample sizes that the network take
 """
 
 import itertools
-import time
 import warnings
 
 import numpy as np
@@ -15,7 +14,7 @@ from tests.benchmarks.harness import Row, duration, real_data, seconds, speed_ro
 from tests.sfs.models import example_model, graph_of, options
 from tsneural.demography import Timeline
 from tsneural.optional import import_moments
-from tsneural.sfs.balance_wheel import BalanceWheel, domain, neural_spectrum, shipped_wheel
+from tsneural.sfs.balance_wheel import domain, neural_spectrum, shipped_wheel
 from tsneural.sfs.balance_wheel.evaluation import CASES, random_errors
 from tsneural.sfs.solver import Solver
 from tsneural.sfs.spectra import rms_error
@@ -122,13 +121,6 @@ def speed_rows(name, model, samples, target=""):
     yield speed_row(f"{name}, the same against the solver", batched, exact)
     single = seconds(lambda: neural_spectrum(solver.timeline), budget=0.2)
     yield Row(f"{name}, one call alone, against the solver", duration(single), duration(exact))
-    if torch.cuda.is_available():
-        wheel = BalanceWheel.load(device="cuda")
-        neural_spectrum(solver.timeline, values, wheel=wheel)
-        start = time.perf_counter()
-        neural_spectrum(solver.timeline, values, wheel=wheel)
-        each = (time.perf_counter() - start) / len(values)
-        yield speed_row(f"{name}, batched on {torch.cuda.get_device_name()}, against moments", each, peer)
 
 
 def model_rows():
