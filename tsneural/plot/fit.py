@@ -31,7 +31,11 @@ def plot_fit(fit: Fit) -> Figure:
         >>> tsneural.plot_fit(fit).savefig("fit.png")
     """
     figure, left = beside_the_spectra(fit)
-    _draw_graph(left.subplots(), fit.graph, fit.display_units)
+    if fit.has_graph:
+        _draw_graph(left.subplots(), fit.graph, fit.display_units)
+    else:
+        lines = [f"{name} = {value:.4g}" for name, value in fit.values.items()]
+        left.text(0.5, 0.5, "\n".join(lines), ha="center", va="center", parse_math=False)
     return figure
 
 

@@ -53,7 +53,7 @@ def test_without_uL_every_table_file_and_figure_is_relative(tmp_path):
     assert record["relative"]["intervals"]["m"] == pytest.approx(1e4 * np.array(result.intervals["m"]))
     assert "placeholder" in result.graph.metadata["tsneural"]["relative"]
 
-    axes = plot_fit(result).axes[0]
+    axes = plot_fit(result).subfigs[0].axes[0]
     assert axes.get_ylabel() == "time ago (2 N_ref generations)"
     tubes = [patch for patch in axes.patches if isinstance(patch, PathPatch)]
     split = min(tube.get_path().vertices[:, 1].max() for tube in tubes)
@@ -89,7 +89,7 @@ def test_tick_labels_do_not_overlap(graph):
     values = dict(zip(model.names, model.values, strict=True))
     figure = plot_fit(fit(model, expected_sfs(graph, SAMPLES, uL=1), uL=1, fixed=values))
     figure.draw_without_rendering()
-    for axes in (*figure.axes, *figure.axes[0].child_axes):
+    for axes in (*figure.axes, *figure.subfigs[0].axes[0].child_axes):
         for axis in (axes.xaxis, axes.yaxis):
             boxes = [label.get_window_extent() for label in axis.get_ticklabels() if label.get_text()]
             assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))

@@ -126,7 +126,7 @@ def _special_case(
         leader = next(j for j, other in enumerate(names) if other in group) if group & fitted else None
         if name not in full.fixed and leader != i:
             ties[i] = leader
-    return null, ties
+    return full.objective.inner(null), ties
 
 
 def _is_on_edge(objective: Objective, null: np.ndarray, i: int, partner: int | None) -> bool:

@@ -63,9 +63,11 @@ class Objective:
         for name, value in fixed.items():
             if name not in self.names:
                 raise InputError(f"cannot fix {name}: the parameters are {', '.join(self.names)}")
-            if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < np.inf:
+            place = self.names.index(name)
+            is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+            self.start[place] = self.inner(np.full(len(self.names), value if is_number else np.nan))[place]
+            if not 0 <= self.start[place] < np.inf:
                 raise InputError(f"{name} must be fixed at a finite number, 0 or more, not {value!r}")
-            self.start[self.names.index(name)] = value
         if misid is not None and not (0 <= self.start[-1] <= 1 if MISID in fixed else 0 < misid < MAX_MISID):
             raise InputError(f"the misidentified share must lie between 0 and {MAX_MISID}")
         self.free = np.array([i for i, name in enumerate(self.names) if name not in fixed], dtype=int)
@@ -81,6 +83,18 @@ class Objective:
         """Return all that the log-likelihood and its limits depend on."""
         data = self.data.values, self.data.mask, self.data.folded
         return self.source.identity(), *data, self.uL, self.start, self.free
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """Return values (along the last axis) as the user knows them, which may be negative."""
+        return self.source.shown(values)
+
+    def inner(self, values: np.ndarray) -> np.ndarray:
+        return self.source.inner(values)
+
+    @property
+    def signs(self) -> np.ndarray:
+        """The derivative of each shown value in ours."""
+        return np.sign(np.diff(self.shown(np.outer([0, 1], np.ones(len(self.names)))), axis=0)[0])
 
     def units(self, values: np.ndarray) -> Units:
         free = self.free[self.free < self._count]

@@ -67,22 +67,49 @@ def spectrum_posterior(
         likelihood = dataclasses.replace(
             likelihood, linkage=lambda _: (matrices[0], matrices[1]), temper=False
         )
-    held = {name: float(values[i]) for i, name in enumerate(objective.names) if i not in objective.free}
+    shown = objective.shown(values)
+    held = {name: float(shown[i]) for i, name in enumerate(objective.names) if i not in objective.free}
     options["fixed"] = held | dict(options.get("fixed") or {})
     inside = values.copy()  # a prior on the open interval has no density on a bound itself
     inside[objective.free] = np.clip(values, objective.lower * (1 + 1e-6), objective.upper * (1 - 1e-6))[
         objective.free
     ]
+    lower, upper = np.sort(objective.shown(np.array([objective.lower, objective.upper])), axis=0)
     return svgd(
-        likelihood,
-        inside,
+        _as_shown(likelihood, objective),
+        objective.shown(inside),
         model=objective.source.model,
         units=objective.units(values),
         names=objective.names,
-        lower=objective.lower,
-        upper=objective.upper,
+        lower=lower,
+        upper=upper,
         notes=notes,
         **options,
+    )
+
+
+def _as_shown(likelihood: Likelihood, objective: Objective) -> Likelihood:
+    """Return the likelihood of the values as the user knows them, so that priors apply to those."""
+    if objective.source.origins is None:
+        return likelihood
+    signs = objective.signs
+
+    def shown(function: Any) -> Any:
+        return function and (lambda points: function(objective.inner(points)))
+
+    def value_and_gradient(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = likelihood.value_and_gradient(objective.inner(points))
+        return values, signs * gradients
+
+    def linkage(point: np.ndarray) -> Any:
+        return tuple(matrix * np.outer(signs, signs) for matrix in shown(likelihood.linkage)(point))
+
+    return dataclasses.replace(
+        likelihood,
+        value_and_gradient=value_and_gradient,
+        value=shown(likelihood.value),
+        exact=shown(likelihood.exact),
+        linkage=linkage if likelihood.linkage else None,
     )
 
 

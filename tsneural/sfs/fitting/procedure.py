@@ -5,17 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+import numpy as np
+
 from tsneural.data import Observed, load_observed, read_bootstraps
 from tsneural.demography import Model
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
 from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread
-from tsneural.sfs.fitting.objective import Objective
+from tsneural.sfs.fitting.objective import MISID, Objective
 from tsneural.sfs.fitting.profile import intervals
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.result import Fit
 from tsneural.sfs.fitting.search import SAME_OPTIMUM, Search, Starts, explore, first_of_the_best, polish
-from tsneural.sfs.fitting.sources import DemesSource
+from tsneural.sfs.fitting.sources import DemesSource, SpectrumSource
+from tsneural.sfs.fitting.sources.parameters import NO_OPTIONS, Bounds, FunctionOptions
 from tsneural.sfs.fitting.starts import CANDIDATES, first_start
 from tsneural.sfs.fitting.uncertainty import assess
 
@@ -24,9 +27,16 @@ MAX_RESTARTS = 3
 
 
 def fit(
-    model: Model,
+    model: Model | Callable[..., Any],
     data: Any,
     *,
+    lower: Bounds = None,
+    upper: Bounds = None,
+    names: Sequence[str] | None = None,
+    start: Sequence[float] | Mapping[str, float] | None = None,
+    func_args: Sequence[Any] = (),
+    func_kwargs: Mapping[str, Any] | None = None,
+    pts: Sequence[int] | None = None,
     uL: float | None = None,
     mutation_rate: float | None = None,
     fixed: Mapping[str, float] | None = None,
@@ -48,10 +58,19 @@ def fit(
     """Fit a model to a spectrum by maximum composite likelihood.
 
     Args:
-        model: a ``Model``. Its own values are the first start, and the others are random.
+        model: a ``Model``, whose own values are the first start; or a model function of moments or dadi.
         data: a ``Spectrum``, a spectrum file, a tree sequence, a VCF, or the result of ``build_sfs``.
+        lower: for a function, each parameter's lower bound in its own units. None, or leaving it out, is 0,
+            or no bound for a parameter whose start is negative or whose upper bound is not above 0.
+        upper: the upper bounds, with None for none.
+        names: of a function's parameters; by default read from the function.
+        start: a function's first guess, as a list or by name; by default values near 1.
+        func_args: a function's further positional arguments.
+        func_kwargs: its further keyword arguments.
+        pts: the grid sizes on which dadi itself runs a function that cannot be traced.
         uL: mutation rate per base and generation, times the length in bases. With it, here or in the
             options, the likelihood is Poisson; without it, multinomial, and sizes and times are relative.
+            With it a function gets one more parameter, ``N_ref``.
         mutation_rate: per base and generation, in place of ``uL``, for data from an all-sites VCF.
         fixed: values at which to hold parameters, by name and in the graph's units.
         fit_ancestral_misid: also fit ``p_misid``, the share of sites whose ancestral state is wrong.
@@ -77,29 +96,18 @@ def fit(
     Example:
         >>> model = tsneural.Model("model.yaml", "options.yaml")
         >>> fit = tsneural.fit(model, "two_demes.fs", uL=0.5, random_seed=1)
+        >>> fit = tsneural.fit(moments.Demographics2D.split_mig, "two_demes.fs", upper=[10, 10, 3, 20])
     """
-    if not isinstance(model, Model):
-        raise InputError("fit takes a tsneural.Model first: Model(graph, options)")
-    if fixed is not None and not isinstance(fixed, Mapping):
-        raise InputError("fixed must map parameter names to values, such as {'m': 0}")
     observed = load_observed(data, demes_of_samples=demes_of_samples, pop_ids=pop_ids, projection=projection)
-    if mutation_rate is not None:
-        length = getattr(observed, "sequence_length", None)
-        if uL is not None or length is None:
-            raise InputError(
-                "a mutation rate needs the number of bases called, which only an all-sites VCF tells, and "
-                "replaces uL; give uL alone, as the rate times that number"
-            )
-        uL = positive_number("mutation_rate", mutation_rate) * length
-    uL = model.uL if uL is None else positive_number("uL", uL)
-    objective = Objective(
-        DemesSource(model, observed),
+    parallel: dict[str, Any] = {"progress": progress, "num_threads": num_threads, "executor": executor}
+    training = parallel | {"checkpoint": checkpoint}
+    objective = make_objective(
+        model,
         observed,
-        uL=None if uL is None else uL * observed.retained_fraction,
-        misid=misid_guess
-        if fit_ancestral_misid or "p_misid" in set(fixed or ()) - set(model.names)
-        else None,
-        fixed=fixed or {},
+        uL=total_rate(observed, uL, mutation_rate),
+        fixed=fixed,
+        misid=misid_guess if fit_ancestral_misid else None,
+        function=FunctionOptions(lower, upper, names, start, func_args, func_kwargs, pts, training),
     )
     return fit_objective(
         Fit,
@@ -110,16 +118,59 @@ def fit(
         max_iterations=max_iterations,
         random_seed=random_seed,
         checkpoint=checkpoint,
-        progress=progress,
-        num_threads=num_threads,
-        executor=executor,
+        **parallel,
     )
+
+
+def total_rate(observed: Observed, uL: float | None, mutation_rate: float | None) -> float | None:
+    """Return uL, from whichever of the two the user gave."""
+    if mutation_rate is None:
+        return uL
+    length = getattr(observed, "sequence_length", None)
+    if uL is not None or length is None:
+        raise InputError(
+            "a mutation rate needs the number of bases called, which only an all-sites VCF tells, and "
+            "replaces uL; give uL alone, as the rate times that number"
+        )
+    return positive_number("mutation_rate", mutation_rate) * length
+
+
+def make_objective(
+    model: Model | Callable[..., Any],
+    observed: Observed,
+    *,
+    uL: float | None = None,
+    fixed: Mapping[str, float] | None = None,
+    misid: float | None = None,
+    function: FunctionOptions = NO_OPTIONS,
+) -> Objective:
+    """Return the likelihood of a model or function. ``misid`` is the first guess of a share to fit."""
+    if fixed is not None and not isinstance(fixed, Mapping):
+        raise InputError("fixed must map parameter names to values, such as {'m': 0}")
+    fixed, uL = fixed or {}, None if uL is None else positive_number("uL", uL)
+    source: SpectrumSource
+    if isinstance(model, Model):
+        if given := function.given():
+            raise InputError(f"{given[0]} is for a model function; a Model has its parameters in its options")
+        source, uL = DemesSource(model, observed), uL or model.uL
+    elif callable(model):
+        from tsneural.sfs.fitting.sources.functions import function_source  # loads the hosts
+
+        source = function_source(model, observed, function, fixed, uL and uL * observed.retained_fraction)
+    else:
+        raise InputError(
+            "fit takes a tsneural.Model first, Model(graph, options), or a model function of moments or dadi"
+        )
+    if misid is None and MISID in set(fixed) - set(source.names):
+        misid = 0.0
+    return Objective(source, observed, uL=uL and uL * observed.retained_fraction, misid=misid, fixed=fixed)
 
 
 def fit_objective[Result: Fit](
     result: Callable[..., Result],
     objective: Objective,
     *,
+    starts: Sequence[np.ndarray] = (),
     bootstraps: Any = None,
     num_starts: int | None = None,
     screen: str | None = None,
@@ -128,18 +179,36 @@ def fit_objective[Result: Fit](
     checkpoint: PathLike | None = None,
     **parallel: Any,
 ) -> Result:
-    """Return the checked optimum of any objective. The options are those of ``fit``."""
+    """Return the checked optimum of any objective. The options are those of ``fit``.
+
+    ``starts`` are climbed before the model's own values, and count towards ``num_starts``.
+    """
     if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
         raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
     if screen not in tuple(CANDIDATES):
         raise InputError(f"screen must be 'solver', 'neural' or None, not {screen!r}")
     max_iterations = whole_number("max_iterations", max_iterations)
-    resamples = _resamples(objective.data, bootstraps)
-    saved = Checkpoint(checkpoint, *objective.identity(), screen, max_iterations) if checkpoint else None
+    resamples = resamples_of(objective.data, bootstraps)
+    job = *objective.identity(), screen, max_iterations, *starts
+    saved = Checkpoint(checkpoint, *job) if checkpoint else None
     seed, run = job_seed(random_seed, saved), functools.partial(map_tasks, **parallel)
-    search = Search(first_start(objective), seed, max_iterations, screen)
+    search = Search(first_start(objective), seed, max_iterations, screen, starts)
     num_starts = num_starts if len(objective.free) else 1
     ends, reached = explore(objective, search, num_starts, run, saved.part(seed) if saved else None)
+    return conclude(objective, ends, reached, resamples, seed, max_iterations, run, result)
+
+
+def conclude[Result: Fit](
+    objective: Objective,
+    ends: list[np.ndarray],
+    reached: list[float],
+    resamples: Resamples | None,
+    seed: int,
+    max_iterations: int,
+    run: Callable[..., list],
+    result: Callable[..., Result] = Fit,  # type: ignore[assignment]
+) -> Result:
+    """Polish the best of the starts' ends, and return it with its errors and intervals."""
     best, height = ends[first_of_the_best(reached)], max(reached)
     with one_blas_thread():
         for restarts_left in reversed(range(1 + MAX_RESTARTS)):
@@ -158,7 +227,7 @@ def fit_objective[Result: Fit](
     return result(optimum, uncertainty, checked, resamples, starts, seed)
 
 
-def _resamples(observed: Observed, bootstraps: Any) -> Resamples | None:
+def resamples_of(observed: Observed, bootstraps: Any) -> Resamples | None:
     if bootstraps is not None:
         spectra = read_bootstraps(bootstraps, observed)
         if len(spectra) < 2:

@@ -13,9 +13,9 @@ from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.inference.units import Units, text_table
 from tsneural.parallel import one_blas_thread
-from tsneural.sfs.fitting.diagnostics import notes_on
+from tsneural.sfs.fitting.checks.diagnostics import notes_on
+from tsneural.sfs.fitting.checks.refits import refit
 from tsneural.sfs.fitting.profile import Intervals
-from tsneural.sfs.fitting.refits import refit
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.search import START_TOLERANCE, Optimum, Starts
 from tsneural.sfs.fitting.uncertainty import Uncertainty
@@ -77,6 +77,7 @@ class Fit:
         errors, ends = np.zeros(len(values)), np.column_stack([values, values])
         errors[objective.free] = intervals.relative_errors * point.values[objective.free]
         ends[objective.free] = intervals.ends
+        values, ends = objective.shown(values), np.sort(objective.shown(ends.T).T)
         self._estimates = {"values": values, "standard_errors": errors, "intervals": ends}
         self.values = dict(zip(objective.names, values.tolist(), strict=True))
         self.intervals = dict(zip(objective.names, map(tuple, ends.tolist()), strict=True))
@@ -105,6 +106,14 @@ class Fit:
     def graph(self) -> demes.Graph:
         """The fitted ``demes.Graph``. A value at a bound of 0 is tiny, to start another fit."""
         return self.display_units.marked_graph(self.objective.source.graph(self._model_values))
+
+    @property
+    def has_graph(self) -> bool:
+        """False only for a function that cannot be traced, or whose history demes cannot hold."""
+        try:
+            return bool(self.graph)
+        except InputError:
+            return False
 
     @property
     def expected(self) -> np.ndarray:
@@ -190,7 +199,7 @@ class Fit:
             progress=progress,
             checkpoint=checkpoint,
         )
-        return dict(zip(self.values, estimates.T, strict=True))
+        return dict(zip(self.values, self.objective.shown(estimates).T, strict=True))
 
     def to_yaml(self) -> str:
         """Return the fitted model, laid out as the user wrote it.

@@ -1,7 +1,7 @@
 """The search for the best optimum: many starts, then a polish at a resolution that the data cannot fault."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ class Search(NamedTuple):
     random_seed: int
     max_iterations: int
     screen: str | None
+    given: Sequence[np.ndarray] = ()  # are climbed before the first guess
 
 
 class Starts(NamedTuple):
@@ -58,7 +59,10 @@ class Optimum(NamedTuple):
 def _run_start(objective: Objective, search: Search, index: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng([search.random_seed, index])
     spread = SPREAD * (2 if index >= BUDGETS[-1].first and index % 3 == 2 else 1)
-    start = draw_start(objective, search.first, rng, search.screen, spread) if index else search.first
+    known = [*search.given, search.first]
+    start = (
+        known[index] if index < len(known) else draw_start(objective, known[-1], rng, search.screen, spread)
+    )
     top = climb(objective, start, tolerance=START_TOLERANCE, max_iterations=search.max_iterations).point
     return {"values": top.values, "log_likelihood": np.array(top.log_likelihood)}
 
@@ -76,7 +80,7 @@ def explore(
     """
     budget = Budget(*[num_starts] * 3) if num_starts else BUDGETS[min(objective.data.values.ndim, 3) - 1]
     ends: list[dict[str, np.ndarray]] = []
-    total = budget.first
+    total = max(budget.first, len(search.given))
     while len(ends) < total:
         ends += run(
             functools.partial(_run_start, objective, search),

@@ -17,7 +17,6 @@ from tsneural.sfs.fitting.scoring import pushing
 Z95 = 1.96
 TOUCHING = 1e-3  # the distance from a limit, in logs, at which a parameter sits on it
 FLAT = 1e-4  # information, in logs, below which a direction counts as having none
-DIFFERENCE_STEP = 1e-5
 # A parameter whose 95% interval, in logs, is wider than tenfold either way is not identified.
 MAX_RELATIVE_ERROR = math.log(10) / Z95
 
@@ -127,8 +126,8 @@ def _limits_touched(
     spent = (fisher.diagonal() < 0.1) & ~gradients[is_touched].any(axis=0)
     for i in np.flatnonzero(pushing(gradient, fisher) & spent):
         normals.append(np.eye(len(gradient))[i])
-        name = objective.names[objective.free[i]]
-        reasons.append(f"{name} runs {'down to its lower' if gradient[i] < 0 else 'up to its upper'} bound")
+        name, pull = objective.names[objective.free[i]], gradient[i] * objective.signs[objective.free[i]]
+        reasons.append(f"{name} runs {'down to its lower' if pull < 0 else 'up to its upper'} bound")
     return np.reshape(normals, (len(normals), len(gradient))), tuple(reasons)
 
 
@@ -136,10 +135,8 @@ def misfit_curvature(objective: Objective, point: Evaluation, directions: np.nda
     """Return Fisher's information less the observed one, along the directions of the point's jacobian."""
     residuals = objective.likelihood.counts - point.expected
     here = point.jacobian @ residuals
-    rows = np.zeros((len(directions), len(directions)))
+    rows, step = np.zeros((len(directions), len(directions))), objective.source.difference_step
     for i, direction in enumerate(directions):  # symmetry gives the other half
-        nearby = objective.evaluate(
-            point.values + DIFFERENCE_STEP * direction, directions[: i + 1], point.values
-        )
-        rows[i, : i + 1] = (nearby.jacobian @ residuals - here[: i + 1]) / DIFFERENCE_STEP
+        nearby = objective.evaluate(point.values + step * direction, directions[: i + 1], point.values)
+        rows[i, : i + 1] = (nearby.jacobian @ residuals - here[: i + 1]) / step
     return rows + np.tril(rows, -1).T

@@ -113,7 +113,7 @@ def swap_in(
         teacher = ModelTeacher(
             function, pop_ids or (observed and observed.pop_ids) or _present_demes(function, sizes)
         )
-        bounds = _bounds(
+        bounds = parse_bounds(
             function.lower if lower is None else lower, function.upper if upper is None else upper
         )
         why = None
@@ -121,7 +121,7 @@ def swap_in(
             raise InputError(f"lower and upper need a bound for each of {', '.join(function.names)}")
     elif callable(function):
         teacher = FunctionTeacher(function, func_args, func_kwargs or {}, pts, is_solver=True)
-        bounds = _bounds(lower, upper, teacher.num_params)
+        bounds = parse_bounds(lower, upper, teacher.num_params)
         why = obstacle(teacher, sizes, *bounds)
         teacher.is_solver = why is None
     else:
@@ -156,7 +156,7 @@ def swap_in(
         examples.Workers(
             executor, num_threads, progress, Checkpoint(checkpoint, *job) if checkpoint else None
         ),
-        likelihood=_likelihood(observed, probe.spectrum) if observed else None,
+        likelihood=likelihood_of(observed, probe.spectrum) if observed else None,
         device=device,
     )
     swapped = SwappedFunction(teacher, sizes, probe, surrogate, f"{cause}; {_verdict(surrogate, teacher)}")
@@ -220,7 +220,7 @@ def _present_demes(model: Model, ns: tuple[int, ...]) -> list[str]:
     return names
 
 
-def _bounds(lower: Bounds, upper: Bounds, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def parse_bounds(lower: Bounds, upper: Bounds, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """As in the hosts, None is no bound."""
     given = [bounds for bounds in (lower, upper) if bounds is not None]
     if not given and count is None:
@@ -247,7 +247,7 @@ def _probe(teacher: Teacher, ns: tuple[int, ...], bounds: tuple[np.ndarray, np.n
     raise InputError(f"{teacher.name} fails at all values tried ({type(failure).__name__}: {failure})")
 
 
-def _likelihood(observed: Observed, template: Any) -> PoissonLikelihood:
+def likelihood_of(observed: Observed, template: Any) -> PoissonLikelihood:
     names = template.pop_ids and tuple(template.pop_ids)
     if names and observed.pop_ids and names != observed.pop_ids and sorted(names) == sorted(observed.pop_ids):
         raise InputError(f"the model's axes are {names}, but the data's are {observed.pop_ids}; reorder one")

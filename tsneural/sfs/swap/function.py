@@ -68,6 +68,19 @@ class SwappedFunction:
         vars(self).update(names, _digest=digest.digest(), _memory=_Memory(self._teacher.state()))
 
     @property
+    def teacher(self) -> Teacher:
+        """What gives the exact spectra."""
+        return self._teacher
+
+    @property
+    def optimum(self) -> np.ndarray | None:
+        """The parameters that a network was made exact round, if it was trained with data."""
+        arrays = self._surrogate.weights.arrays if self._surrogate else {}
+        return (
+            self._surrogate.box.values(arrays["centre"]) if self._surrogate and "misfit" in arrays else None
+        )
+
+    @property
     def engine(self) -> str:
         """What runs: "solver", "neural", or "original" if a network for a host's function fell short."""
         if self._surrogate and self._surrogate.info["error"]["usable"]:

@@ -18,7 +18,7 @@ from tsneural.sfs.solver import FLOOR, Solver
 from tsneural.sfs.spectra import new_spectrum
 from tsneural.sfs.swap import host_logs
 from tsneural.sfs.swap.arguments import NO_EXTRAS, Convention, Extras
-from tsneural.sfs.swap.tracing import Tracer
+from tsneural.sfs.swap.tracing import TracedRun, Tracer
 
 GRID_MARGINS = (20, 30, 40)  # dadi's grid points beyond the largest sample
 LOG_GRID = 12  # enough for dadi to log a model's events
@@ -101,7 +101,7 @@ class FunctionTeacher:
         self.function = function
         self.pts, self.is_solver = None if pts is None else np.atleast_1d(pts).tolist(), is_solver
         self.name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-        plain = _without_extrapolation(function)
+        self.plain = plain = _without_extrapolation(function)
         self._is_extrapolated = plain is not function
         self.tracer = Tracer(plain, (tuple(func_args), dict(func_kwargs)))
         self.state = self.tracer.state
@@ -170,6 +170,12 @@ class FunctionTeacher:
         )
         spectrum.extrap_x = None
         return spectrum
+
+    def traced_in(self, run: TracedRun, params: np.ndarray, ns: tuple[int, ...]) -> Any:
+        pts = max(ns) + GRID_MARGINS[0]
+        return self.tracer.finished(
+            run, lambda function: self.convention.call(function, params, ns, NO_EXTRAS, pts)
+        )
 
     def original(self, params: np.ndarray, ns: tuple[int, ...], extras: Extras = NO_EXTRAS) -> Any:
         """Run the host on the call's grids, if it has any, and leave no entry at or below zero.

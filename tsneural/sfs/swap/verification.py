@@ -107,9 +107,10 @@ def _attempts(
         large = tuple(max(n, CAREFUL_SAMPLE if len(ns) > 2 else 2 * CAREFUL_SAMPLE) for n in ns)
         huge = [((HUGE_SAMPLE,), None)] if teacher.tracer.most_demes == 1 else []
         quick = (_capped(ns, QUICK_GRID_SAMPLE), QUICK_GRID) if in_dadi else (_capped(ns, QUICK_SAMPLE), None)
-        return [
-            (teacher, sizes, grid) for sizes, grid in dict.fromkeys([quick, (ns, None), (large, None), *huge])
-        ]
+        settings = [(teacher, each) for each in dict.fromkeys([quick, (ns, None), (large, None), *huge])]
+        if teacher.tracer.hosts == {"moments"} and not huge:
+            settings.insert(0, (teacher.running(with_long_steps(teacher.function)), quick))
+        return [(function, sizes, grid) for function, (sizes, grid) in settings]
     if in_dadi:
         return [
             *((teacher, (2,) * len(ns), grid) for grid in GRIDS_OF_MANY),

@@ -5,7 +5,7 @@ instead of integrating it. Branches on parameters therefore need no care, and th
 """
 
 from tsneural.sfs.swap.tracing.long_steps import with_long_steps
-from tsneural.sfs.swap.tracing.runs import Untraceable
+from tsneural.sfs.swap.tracing.runs import TracedRun, Unsolvable, Untraceable
 from tsneural.sfs.swap.tracing.tracer import Tracer
 
-__all__ = ["Tracer", "Untraceable", "with_long_steps"]
+__all__ = ["TracedRun", "Tracer", "Unsolvable", "Untraceable", "with_long_steps"]

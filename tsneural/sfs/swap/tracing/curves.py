@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _PROBES = np.linspace(0, 1, 129)  # closer than the hosts' own time steps usually are
+GLANCE = 0.382
 EXACT = 1e-10
 TOLERANCE = 3e-4  # in log size, and in a rate as a share of its highest
 MAX_RATE_CHANGE = 0.02  # within a span, as a share of the highest rate
@@ -42,6 +43,19 @@ def tabulate(curve: Curve, times: np.ndarray) -> np.ndarray:
         if (abs(table[:, checked] - singles) <= EXACT * abs(singles)).all():
             return table
     return np.array([curve(time) for time in times.tolist()], dtype=float).T
+
+
+def glanced_span(curve: Curve, num_demes: int, start: float, end: float) -> Span | None:
+    """Return the one span that a curve seems to be at three times, if it seems to be one."""
+    first, inner, last = (curve(start + (end - start) * share) for share in (0.0, GLANCE, 1.0))
+    if not first[num_demes:] == inner[num_demes:] == last[num_demes:]:
+        return None
+    linear = []
+    for a, b, c in zip(first[:num_demes], inner, last, strict=False):
+        linear.append(abs(a * (c / a) ** GLANCE - b) > EXACT * b)
+        if linear[-1] and abs(a + (c - a) * GLANCE - b) > EXACT * b:
+            return None
+    return Span(end - start, first[:num_demes], last[:num_demes], linear, first[num_demes:])
 
 
 def spans(curve: Curve, num_demes: int, start: float, end: float) -> Iterator[Span]:

@@ -1,4 +1,4 @@
-"""moments itself with long time steps, for a quick check of a trace of many demes."""
+"""moments itself with long time steps, for a quick check of a trace."""
 
 import inspect
 from collections.abc import Callable, Iterator

@@ -12,8 +12,8 @@ from tsneural.demography import Birth, Epoch, Flow, Pulse, Sample, Slice
 from tsneural.demography.slices import keep_ancestral
 from tsneural.errors import InputError
 from tsneural.sfs.solver import Program
-from tsneural.sfs.swap.tracing.curves import Curve, Span, spans
-from tsneural.sfs.swap.tracing.runs import Untraceable, current_run
+from tsneural.sfs.swap.tracing.curves import Curve, Span, glanced_span, spans
+from tsneural.sfs.swap.tracing.runs import Unsolvable, Untraceable, current_run
 
 _ZERO, _ROOT_SIZE = 0, 1  # places in every recording's numbers
 _NEUTRAL_ROOT = Epoch(None, _ZERO, _ROOT_SIZE, _ROOT_SIZE)
@@ -82,7 +82,8 @@ class Recording(NamedTuple):
         if not isinstance(theta, Real) or not 0 < float(theta) < math.inf:
             raise Untraceable("has a mutation rate that is zero, or varies in time or between demes")
         if callable(values):
-            pieces = spans(values, count, start, end)
+            glanced = current_run().glances and glanced_span(values, count, start, end)
+            pieces = iter([glanced]) if glanced else spans(values, count, start, end)
         else:
             pieces = iter(
                 [Span(end - start, values[:count], values[:count], [False] * count, values[count:])]
@@ -156,16 +157,12 @@ class Recording(NamedTuple):
         places = tuple(len(self.numbers) + axis if f else None for axis, f in enumerate(inbreeding))
         run = current_run()
         run.num_solves += 1
-        program, most_demes = _program(
-            self.root, self.steps, self.axes, places, tuple(map(int, sample_sizes))
-        )
+        cut = Cut(self.root, self.steps, self.axes, places, tuple(map(int, sample_sizes)))
+        program, most_demes = _program(cut, 0)
         run.most_demes = max(run.most_demes, most_demes)
-        try:
-            counts = program.solve(np.array([(*self.numbers, *inbreeding)], dtype=float)).reshape(
-                program.shape
-            )
-        except InputError as error:
-            raise Untraceable(f"has values that the solver refuses ({error})") from None
+        numbers = np.array((*self.numbers, *inbreeding), dtype=float)
+        counts = run.solve(cut, numbers) if run.solve else _solve(program, numbers[None], None)
+        counts = counts.reshape(program.shape)
         if totals is None:
             run.guessed_corners = True
             if run.spoils_corners:
@@ -204,15 +201,47 @@ class Recording(NamedTuple):
         return sums[self.axes[0]]
 
 
+class Cut(NamedTuple):
+    """A finished recording without its numbers: all that a program depends on."""
+
+    root: Epoch
+    steps: tuple[Slice | Birth | Pulse, ...]
+    axes: tuple[int, ...]
+    inbreeding: tuple[int | None, ...]
+    sample_sizes: tuple[int, ...]
+
+    def solve(self, rows: np.ndarray, anchor: np.ndarray | None = None, level: int = 0) -> np.ndarray:
+        """Return the flat spectrum and its tangents, as ``Program.solve`` does at this refinement."""
+        return _solve(_program(self, level)[0], rows, anchor)
+
+    @property
+    def slices(self) -> list[Slice]:
+        return [step for step in self.steps if isinstance(step, Slice)]
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        return [self.root, *(epoch for piece in self.slices for epoch in piece.epochs)]
+
+    @property
+    def size_places(self) -> list[int]:
+        return list({place for epoch in self.epochs for place in (epoch.start_size, epoch.end_size)})
+
+    @property
+    def rate_places(self) -> list[int]:
+        return [flow.rate for piece in self.slices for flow in piece.flows]
+
+
+def _solve(program: Program, rows: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
+    try:
+        return program.solve(rows, anchor)
+    except InputError as error:
+        raise Unsolvable(f"has values that the solver refuses ({error})") from None
+
+
 @functools.lru_cache(maxsize=256)
-def _program(
-    root: Epoch,
-    steps: tuple[Slice | Birth | Pulse, ...],
-    axes: tuple[int, ...],
-    inbreeding: tuple[int | None, ...],
-    sample_sizes: tuple[int, ...],
-) -> tuple[Program, int]:
+def _program(cut: Cut, refinement: int) -> tuple[Program, int]:
     """Return the program, and the most demes that live at once."""
+    root, steps, axes, inbreeding, sample_sizes = cut
     if len(sample_sizes) != len(axes) or min(sample_sizes) < 1 or sum(sample_sizes) < 2:
         raise ValueError("each deme needs a sample")
     slices = [Slice(None, _ZERO, (0,), (root,), (), ())]
@@ -223,4 +252,4 @@ def _program(
         else:
             slices[-1] = slices[-1]._replace(events=(*slices[-1].events, step))
     most_demes = max(len(axes), *(len(piece.demes) for piece in slices))
-    return Program(keep_ancestral(slices), sample_sizes), most_demes
+    return Program(keep_ancestral(slices), sample_sizes, refinement), most_demes

@@ -11,14 +11,24 @@ class Untraceable(Exception):
     """The function does something that the solver cannot. The message completes "it ..."."""
 
 
+class Unsolvable(Untraceable):
+    """The function's values are too extreme for the solver."""
+
+
 class _Abort(BaseException):
     """Passes ``except Exception``. A bare ``except`` or a ``finally`` may stop it, but the failure stays."""
 
 
 @dataclasses.dataclass
 class TracedRun:
-    """With ``spoils_corners``, corner entries that the solver does not know get other values than usual."""
+    """With ``spoils_corners``, corner entries that the solver does not know get other values than usual.
 
+    ``solve`` takes the solver's place: it maps a ``Cut`` and its numbers to a flat spectrum. A run that
+    ``glances`` reads curves at three times only, which will do next to values that were read in full.
+    """
+
+    solve: Callable[..., Any] | None = None
+    glances: bool = False
     spoils_corners: bool = False
     guessed_corners: bool = False
     num_solves: int = 0

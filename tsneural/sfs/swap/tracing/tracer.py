@@ -41,16 +41,18 @@ class Tracer:
         """
         self.state()
         run = TracedRun()
-        result = self._finished(run, call)
+        result = self.finished(run, call)
         self.most_demes = max(self.most_demes, run.most_demes)
         mask = np.ma.getmask(result)
         if run.guessed_corners and (thorough or not (mask.item(0) and mask.item(-1))):
-            other = self._finished(TracedRun(spoils_corners=True), call)
+            other = self.finished(TracedRun(spoils_corners=True), call)
             if not np.allclose(np.ma.filled(result, 0), np.ma.filled(other, 0), rtol=1e-9, atol=0):
                 raise Untraceable("returns or uses the counts of lost and fixed sites, in the two corners")
         return result
 
-    def _finished(self, run: TracedRun, call: Callable[[Callable[..., Any]], Any]) -> Any:
+    def finished(self, run: TracedRun, call: Callable[[Callable[..., Any]], Any]) -> Any:
+        """Return ``call(function)`` from this run alone, with the variables as they last were."""
+
         def finish() -> Any:
             result = call(self._function)
             return moments_host.as_spectrum(result) if "moments" in self.hosts else result

@@ -1,80 +1,17 @@
-"""What a fit needs of a model: its parameters, and from their values a spectrum and its Jacobian."""
+"""A demes model as a source of spectra."""
 
-import abc
 import copy
-from typing import Any, Self
+from typing import Self
 
 import demes
 import numpy as np
 
 from tsneural.data import Observed
 from tsneural.demography import Model
-from tsneural.demography.model import Inequalities
 from tsneural.errors import InputError
 from tsneural.inference.units import Units, model_units, relative_units
+from tsneural.sfs.fitting.sources.base import SpectrumSource
 from tsneural.sfs.solver import Solver
-
-
-class SpectrumSource(abc.ABC):
-    """An expected spectrum as a function of parameters. Fits move in logarithms, so none is negative."""
-
-    names: list[str]
-    values: np.ndarray  # the first guess, all above 0
-    lower: np.ndarray
-    upper: np.ndarray
-    limits: Inequalities  # every rule on the values, the bounds included
-    samples: dict[str, int]  # genomes on each of the data's axes, by name
-    refinement: int = 0
-
-    @abc.abstractmethod
-    def solve(self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
-        """Return the flat, unfolded spectrum per unit of uL, then its derivative along each direction.
-
-        Solves that share an ``anchor`` must differ smoothly. Values that cannot be solved raise
-        ``InputError``.
-        """
-
-    @abc.abstractmethod
-    def identity(self) -> object:
-        """Return all that the spectrum depends on, with a stable ``repr``, for checkpoints."""
-
-    @abc.abstractmethod
-    def units(self, values: np.ndarray, free: np.ndarray, *, relative: bool) -> Units:
-        """Return the parameters' units. They are ``relative`` in a fit without uL."""
-
-    @abc.abstractmethod
-    def root_size(self, values: np.ndarray) -> float:
-        """Return the size that theta refers to."""
-
-    @abc.abstractmethod
-    def graph(self, values: np.ndarray) -> demes.Graph: ...
-
-    def to_yaml(self, values: np.ndarray) -> str:
-        return demes.dumps(self.graph(values))
-
-    @property
-    def model(self) -> Any:
-        """What ``Fit.model`` and ``Posterior.model`` hold."""
-        return self
-
-    def allows(self, values: np.ndarray) -> Any:
-        return ~self.limits.broken(values).any(axis=-1)
-
-    def refined(self) -> Self:
-        """Return this source at the next level of resolution; an exact one returns itself."""
-        return self
-
-    def outside_errors(self, values: np.ndarray) -> np.ndarray | None:
-        """Return the spectrum's change (rows) with each independent error in estimates that it rests on."""
-        return None
-
-    def has_ties(self, values: np.ndarray) -> bool:
-        """Return whether a derivative is hidden at exactly these values, so that a start must be nudged."""
-        return False
-
-    def neural_log_likelihoods(self, values: np.ndarray, data: Observed, uL: float | None) -> np.ndarray:
-        """Return a network's log-likelihood at each row of values, and NaN outside its domain."""
-        return np.full(len(values), np.nan)
 
 
 class DemesSource(SpectrumSource):
@@ -157,5 +94,5 @@ def match_axes(graph: demes.Graph, data: Observed) -> tuple[dict[str, int], dict
             raise InputError(f"two axes of the spectrum have the same name: {', '.join(names)}")
         return dict(zip(names, data.sample_sizes, strict=True)), None
     axes = [name if name not in names[:i] else f"{name}_sampled_{i}" for i, name in enumerate(names)]
-    times = [time * graph.generation_time for time in data.sample_times]
+    times = [time * (graph.generation_time or 1) for time in data.sample_times]
     return dict(zip(axes, data.sample_sizes, strict=True)), dict(zip(axes, times, strict=True))
