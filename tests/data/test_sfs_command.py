@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tsneural import expected_sfs
 from tsneural.cli import main
 from tsneural.data import build_sfs, load_observed
 
@@ -31,8 +32,22 @@ def test_expected_spectrum(write, tmp_path):
     assert load_observed(output).pop_ids == ("A_sampled_50_0",)
 
 
+@pytest.mark.parametrize("selection", [["--gamma", "-4"], ["--s", "-2e-2"], ["--gamma", "_default=1,A=-4"]])
+def test_expected_spectrum_with_selection(write, tmp_path, selection):
+    graph, output = write("g.yaml", GRAPH), tmp_path / "x.fs"
+    options = ["--sample-sizes", "A=6", "--dominance", "0.2", "--inbreeding", "A=0.3", *selection]
+    assert main(["sfs", str(graph), str(output), *options]) == 0
+    expected = expected_sfs(graph, {"A": 6}, gamma=-4, h=0.2, inbreeding=0.3)
+    assert np.allclose(load_observed(output).values, expected.filled(0))
+
+
 @pytest.mark.parametrize(
-    ("options", "message"), [([], "--sample-sizes A=20"), (["--region", "1"], "does not apply")]
+    ("options", "message"),
+    [
+        ([], "--sample-sizes A=20"),
+        (["--region", "1"], "does not apply"),
+        (["--sample-sizes", "A=6", "--gamma", "1,2"], "name the demes"),
+    ],
 )
 def test_bad_options_write_nothing(write, tmp_path, capsys, options, message):
     assert main(["sfs", str(write("g.yaml", GRAPH)), str(tmp_path / "x.fs"), *options]) == 1

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from tsneural.data import Observed
 
 GRAPH_SUFFIXES = (".yaml", ".yml", ".json")
-GRAPH_OPTIONS = ("sample_times", "theta", "uL", "engine")
+COEFFICIENTS = {"gamma": "gamma", "s": "s", "dominance": "h", "inbreeding": "inbreeding"}  # and keywords
+GRAPH_OPTIONS = ("sample_times", "theta", "uL", "engine", *COEFFICIENTS)
 VARIANT_OPTIONS = (
     "samples",
     "projection",
@@ -48,6 +49,16 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     scale.add_argument("--theta", type=float, help="default: 1")
     scale.add_argument("--uL", type=float, help="mutation rate times sequence length")
     graph.add_argument("--engine", choices=("solver", "neural"), help="default: solver")
+    selection = parser.add_argument_group(
+        "selection and inbreeding in a demes graph", "each is a number, or by deme as in _default=-5,B=2"
+    )
+    strength, numbers = selection.add_mutually_exclusive_group(), per_deme(float)
+    strength.add_argument(
+        "--s", type=numbers, help="fitnesses are 1, 1 + 2hs and 1 + 2s; negative is harmful"
+    )
+    strength.add_argument("--gamma", type=numbers, help="2Ns, with N the size of the root")
+    selection.add_argument("--dominance", type=numbers, metavar="H", help="default: 0.5")
+    selection.add_argument("--inbreeding", type=numbers, metavar="F", help="of the samples, from 0 to 1")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -84,9 +95,13 @@ def _expected(args: argparse.Namespace, path: Path) -> Observed:
     if not isinstance(times, dict) or not set(times) <= set(demes):
         raise InputError("name a sampled deme for each sample time, as in --sample-times A=1000")
     samples = dict(zip(demes, parse_sizes("--sample-sizes", sizes, demes, len(demes)), strict=True))
-    spectrum = tsneural.expected_sfs(
-        path, samples, theta=args.theta, uL=args.uL, sample_times=times, engine=args.engine or "solver"
-    )
+    options = {keyword: getattr(args, option) for option, keyword in COEFFICIENTS.items()}
+    for option, keyword in COEFFICIENTS.items():
+        # Ancestral demes have coefficients too, so no order is implied.
+        if isinstance(options[keyword], list):
+            raise InputError(f"give one number, or name the demes, as in --{option} A=0.1,B=0.2")
+    options |= {"theta": args.theta, "uL": args.uL, "sample_times": times, "engine": args.engine or "solver"}
+    spectrum = tsneural.expected_sfs(path, samples, **options)
     observed = load_observed(
         spectrum, folded=args.folded, mask_counts=args.mask_counts, min_allele_count=1, inbred=False
     )
