@@ -1,4 +1,6 @@
 import demes
+import moments
+import numpy as np
 import pytest
 
 import tsneural
@@ -19,13 +21,23 @@ def test_it_writes_the_result_of_the_python_call(tmp_path, capsys):
     out = tmp_path / "new" / "out"
     assert sorted(path.name for path in tmp_path.rglob("*") if path.is_file()) == [
         "best.yaml",
+        "expected.fs",
         "fit.json",
         "fit.png",
+        "residuals.tsv",
     ]
     assert (out / "fit.json").read_text() == expected.to_json()
     assert demes.load(out / "best.yaml").isclose(expected.graph)
     assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")
     assert expected.summary() in capsys.readouterr().out
+    assert moments.Spectrum.from_file(out / "expected.fs").filled(0) == pytest.approx(expected.expected)
+    table = np.genfromtxt(out / "residuals.tsv", names=True)
+    entries = table["count_A"].astype(int), table["count_B"].astype(int)
+    assert len(table) == expected.spectrum.count()
+    assert table["observed"] == pytest.approx(expected.data.values[entries])
+    assert table["expected"] == pytest.approx(expected.expected[entries], rel=1e-6)
+    assert table["residual"] == pytest.approx(expected.goodness_of_fit().residuals[entries], rel=1e-3)
+    assert run_fit(out, "--force") == 0
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

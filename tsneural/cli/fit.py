@@ -3,6 +3,7 @@
 import argparse
 import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from tsneural.files import write_together
 if TYPE_CHECKING:
     from tsneural.sfs.fitting import Fit
 
-OUTPUTS = ("best.yaml", "fit.json", "fit.png")
+OUTPUTS = ("best.yaml", "fit.json", "fit.png", "expected.fs", "residuals.tsv")
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -78,10 +79,31 @@ def run(args: argparse.Namespace) -> None:
             checkpoint=checkpoint,
         )
         print_fit(result)
-        from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
+        write_together({args.out_dir / name: content for name, content in files_of(result).items()})
 
-        contents = result.to_yaml(), result.to_json(), functools.partial(plot_fit(result).savefig, dpi=100)
-        write_together(dict(zip(paths, contents, strict=True)))
+
+def files_of(result: Fit) -> dict[str, str | Callable[[Path], object]]:
+    """Return each output's text, or a function that writes it."""
+    from tsneural.data import Observed, write_sfs
+    from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
+
+    data = result.data
+    expected = Observed(
+        result.expected,
+        data.mask,
+        data.folded,
+        data.pop_ids,
+        retained_fraction=data.retained_fraction,
+        sample_times=data.sample_times,
+        inspected=True,
+    )
+    return {
+        "best.yaml": result.to_yaml(),
+        "fit.json": result.to_json(),
+        "fit.png": functools.partial(plot_fit(result).savefig, dpi=100),
+        "expected.fs": functools.partial(write_sfs, expected),
+        "residuals.tsv": result.residuals_tsv(),
+    }
 
 
 def print_fit(result: Fit) -> None:

@@ -10,6 +10,7 @@ from tsneural.sfs.fitting.objective import Evaluation, Objective
 # Chance makes pools agree between parts by about the root of parameters over pools. This many times
 # that is discounted, which kept simulated intervals near 95% on genomes of 10 to 500 Mb.
 CHANCE_AGREEMENT = 0.7
+UNLINKED = "assuming unlinked sites"
 
 
 class Resamples(NamedTuple):
@@ -18,6 +19,10 @@ class Resamples(NamedTuple):
     spectra: np.ndarray
     are_blocks: bool
     contrasts: np.ndarray | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"from {len(self.spectra)} {'blocks' if self.are_blocks else 'bootstraps'}"
 
     def scores(self, objective: Objective, point: Evaluation) -> np.ndarray:
         whole = point.jacobian @ point.expected

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +10,15 @@ import numpy as np
 
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
-from tsneural.inference.units import Units, text_table
+from tsneural.inference.units import Units
 from tsneural.parallel import one_blas_thread
 from tsneural.sfs.fitting.checks.diagnostics import notes_on
+from tsneural.sfs.fitting.checks.goodness import Goodness, goodness
 from tsneural.sfs.fitting.checks.refits import refit
 from tsneural.sfs.fitting.profile import Intervals
-from tsneural.sfs.fitting.resamples import Resamples
+from tsneural.sfs.fitting.resamples import UNLINKED, Resamples
 from tsneural.sfs.fitting.search import START_TOLERANCE, Optimum, Starts
+from tsneural.sfs.fitting.tables import estimates_table, residuals_table
 from tsneural.sfs.fitting.uncertainty import Uncertainty
 from tsneural.version import __version__
 
@@ -85,12 +86,13 @@ class Fit:
         self.fixed = [name for name in objective.names if name not in free]
         self.at_bounds: list[str] = free[uncertainty.at_bound].tolist()
         self.unidentifiable: list[str] = free[intervals.unidentifiable].tolist()
-        self.error_method = "assuming unlinked sites"
-        if resamples is not None:
-            kind = "blocks" if resamples.are_blocks else "bootstraps"
-            self.error_method = f"Godambe, from {len(resamples.spectra)} {kind}"
+        self.error_method = UNLINKED if resamples is None else f"Godambe, {resamples.origin}"
         self.aic = 2 * uncertainty.inflation * len(free) - 2 * self.log_likelihood
-        self.notes = list(notes_on(optimum, uncertainty, intervals, resamples, starts))
+        self._goodness = goodness(
+            objective, uncertainty.point._replace(expected=point.expected), resamples, uncertainty.at_bound
+        )
+        self.notes = [self._goodness.note()] if self._goodness.misfits else []
+        self.notes += notes_on(optimum, uncertainty, intervals, resamples, starts)
 
     @functools.cached_property
     def display_units(self) -> Units:
@@ -128,6 +130,17 @@ class Fit:
         spectrum = self.data.spectrum
         spectrum.data[...] = self.expected
         return spectrum
+
+    def goodness_of_fit(self) -> Goodness:
+        """Test whether the residuals are larger than chance, allowing for linkage and for the parameters.
+
+        Returns:
+            A ``Goodness``, with the ``p_value``, the ``verdict``, the ``worst`` entries and all ``residuals``.
+
+        Example:
+            >>> fit.goodness_of_fit().p_value
+        """
+        return self._goodness
 
     def posterior(self, *, engine: str | None = None, **options: Any) -> "Posterior":
         """Draw from the posterior, adjusted for linkage if the standard errors are.
@@ -212,6 +225,18 @@ class Fit:
         """
         return self.display_units.marked_yaml(self.objective.source.to_yaml(self._model_values))
 
+    def residuals_tsv(self) -> str:
+        """Return a row for each fitted entry: its allele counts, observed and expected sites, and residual.
+
+        Returns:
+            The text of ``residuals.tsv``. Residuals are those of ``goodness_of_fit``.
+
+        Example:
+            >>> Path("residuals.tsv").write_text(fit.residuals_tsv())
+        """
+        goodness = self._goodness
+        return residuals_table(goodness.axes, self.data.values, self.expected, goodness.residuals)
+
     def to_json(self) -> str:
         """Return the result as JSON, with null for numbers that are not finite.
 
@@ -231,6 +256,7 @@ class Fit:
         record = {"format_version": FORMAT_VERSION, "tsneural_version": __version__}
         record |= {field: getattr(self, field) for field in fields.split()}
         record |= self.display_units.record(self.objective.names, self._estimates)
+        record["goodness_of_fit"] = self._goodness.record()
         record["data"] = {
             "samples": self.objective.source.samples,
             "sites": self.objective.likelihood.total,
@@ -256,6 +282,7 @@ class Fit:
             *self._tables(),
             f"log-likelihood   {self.log_likelihood:.3f} ({accuracy})",
             f"converged        {verdict}; {self._num_best} of {len(starts)} starts reached this optimum",
+            f"goodness of fit  {self._goodness.line()}",
             f"standard errors  {self.error_method}",
             f"AIC              {self.aic:.1f} ({'composite' if self.resamples else self.error_method})",
             f"theta            {self.theta:.6g}",
@@ -265,24 +292,12 @@ class Fit:
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
     def _tables(self) -> list[str]:
-        units = self.display_units
-        rows = [["parameter", "value", "std. error", "95% low", "high", "unit", ""]]
         labels = {"fixed": self.fixed, "on a bound": self.at_bounds, "not identified": self.unidentifiable}
+        units = self.display_units
         numbers = np.column_stack(list(self._estimates.values())) * np.array(units.factors)[:, None]
-        for name, (value, error, *ends), unit in zip(self.values, numbers, units.shown, strict=True):
-            cells = [f"{value:.6g}", _short(error, 3) if 0 < error < math.inf else "-"]
-            cells += ["-" if name in self.fixed else _short(end, 4) for end in ends]
-            rows.append(
-                [name, *cells, unit, ", ".join(key for key, names in labels.items() if name in names)]
-            )
-        return [*text_table(rows, numeric=range(1, 5)), ""]
+        return [*estimates_table("parameter", list(self.values), numbers, units.shown, labels), ""]
 
     __repr__ = summary
-
-
-def _short(number: float, digits: int) -> str:
-    """Round to significant digits, but write thousands out."""
-    return f"{float(f'{number:.{digits}g}'):.7g}"
 
 
 def _with_vanished(optimum: Optimum, uncertainty: Uncertainty, intervals: Intervals) -> np.ndarray:
