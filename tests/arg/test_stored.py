@@ -41,7 +41,7 @@ def test_they_keep_their_maps_and_masks(short_case, other_weights, caplog):
     direct = infer_arg(short_case.truth, **options)
     with caplog.at_level(logging.WARNING):
         again = up_to_date(infer_arg(short_case.truth, model=other_weights, **options), None)
-    assert caplog.messages == [INFERRED_AGAIN]
+    assert caplog.messages.count(INFERRED_AGAIN) == 1
     for field in ("mutation_rate", "recombination_rate", "time_unit", "masked"):
         np.testing.assert_allclose(*(getattr(Record.of(ts), field) for ts in (again, direct)), rtol=1e-9)
     times = (ts.diversity(windows=[0, 5e4, 2e5], mode="branch") for ts in (again, direct))
@@ -58,7 +58,7 @@ def test_stretches_that_were_cut_out_are_no_evidence(case, inferred, other_weigh
 
 def test_sizes_and_fits_do_not_depend_on_which_version_made_the_trees(case, inferred, other_weights):
     old = infer(case, model=other_weights)
-    assert old.diversity(mode="branch") > 2 * inferred[0].diversity(mode="branch")
+    assert old.node(-1).metadata["mn"] > 2 * inferred[0].node(-1).metadata["mn"]
     sizes = [infer_size_history(ts, random_seed=1).quantiles(0.5) for ts in (old, inferred[0])]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
     graph = demes.loads("{time_units: generations, demes: [{name: A, epochs: [start_size: 5000]}]}")

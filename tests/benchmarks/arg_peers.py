@@ -22,13 +22,14 @@ def peer_command():
     return [python, "-P", __file__]
 
 
-def write_job(folder, case):
+def write_job(folder, case, singletons_phased=True):
     np.savez(
         Path(folder, "job.npz"),
         genotypes=case.genotypes,
         positions=case.positions,
         length=case.scenario.length,
         mutation_rate=case.scenario.mutation_rate,
+        singletons_phased=singletons_phased,
     )
 
 
@@ -38,9 +39,9 @@ def running():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(peer_command(), **pipes) as process:
 
-        def infer_and_date(case, trees=None):
+        def infer_and_date(case, trees=None, singletons_phased=True):
             with tempfile.TemporaryDirectory() as folder:
-                write_job(folder, case)
+                write_job(folder, case, singletons_phased)
                 if trees is not None:
                     trees.dump(Path(folder, "given.trees"))
                 print(folder, file=process.stdin, flush=True)
@@ -74,7 +75,9 @@ def run_job(folder):
     start = time.process_time()
     trees = tskit.load(given) if given.exists() else tsinfer.infer(data, num_threads=0)
     dated = tsdate.date(
-        tsdate.preprocess_ts(trees, erase_flanks=False), mutation_rate=float(job["mutation_rate"])
+        tsdate.preprocess_ts(trees, erase_flanks=False),
+        mutation_rate=float(job["mutation_rate"]),
+        singletons_phased=bool(job["singletons_phased"]),
     )
     seconds = time.process_time() - start
     dated.dump(folder / "dated.trees")

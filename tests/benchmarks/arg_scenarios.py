@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msprime
 import numpy as np
+import scipy.spatial
 import tskit
 
 import tsneural
@@ -64,12 +65,12 @@ def demography_of(history):
     return msprime.Demography.isolated_model([history])
 
 
-def simulate(scenario, seed):
+def simulate(scenario, seed, genetic_map=None):
     ancestry = msprime.sim_ancestry(
         scenario.people,
         demography=demography_of(scenario.history),
         sequence_length=scenario.length,
-        recombination_rate=scenario.recombination_rate,
+        recombination_rate=scenario.recombination_rate if genetic_map is None else genetic_map,
         random_seed=seed,
     )
     truth = msprime.sim_mutations(ancestry, scenario.mutation_rate, model="binary", random_seed=seed)
@@ -83,7 +84,10 @@ def simulate(scenario, seed):
 
 
 def infer(case, **options):
-    """Run Mainspring on a case, by default with its true rates and on one thread."""
+    """Run Mainspring on a case, by default with its true rates and on one thread.
+
+    Its haplotypes are given bare, so their phase is trusted.
+    """
     defaults = {
         "mutation_rate": case.scenario.mutation_rate,
         "recombination_rate": case.scenario.recombination_rate,
@@ -93,12 +97,18 @@ def infer(case, **options):
     return tsneural.infer_arg((case.genotypes, case.positions), **defaults | options)
 
 
+def infer_people(case, **options):
+    """Run it on the case's diploids, whose singletons' phase is by default no evidence."""
+    return infer(case._replace(genotypes=case.genotypes.reshape(len(case.genotypes), -1, 2)), **options)
+
+
 def probe_positions(ts, count=400):
     return ts.sequence_length * np.linspace(0.02, 0.98, count)
 
 
-def local_trees(ts, positions):
+def local_trees(ts, positions, node_times=None):
     """Yield the ln coalescence time of each pair, and the clades as bit sets, at each position."""
+    node_times = ts.nodes_time if node_times is None else node_times
     n = ts.num_samples
     upper = np.triu_indices(n, 1)
     tree = ts.first()
@@ -113,17 +123,17 @@ def local_trees(ts, positions):
         times, clades = np.empty((n, n)), set()
         for node in order[order >= n].tolist():  # a younger ancestor overwrites an older one
             low, high = start[node], start[node] + tree.num_samples(node)
-            times[low:high, low:high] = tree.time(node)
+            times[low:high, low:high] = node_times[node]
             if 1 < high - low < n:
                 clades.add(prefix[high] ^ prefix[low])
         rank = np.argsort(leaves)
         yield np.log(times[rank[upper[0]], rank[upper[1]]]), clades
 
 
-def score(truth, inferred, count=400):
+def score(truth, inferred, count=400, node_times=None):
     """Compare two genealogies at evenly spaced positions."""
     positions = probe_positions(truth, count)
-    trees = zip(local_trees(truth, positions), local_trees(inferred, positions), strict=True)
+    trees = zip(local_trees(truth, positions), local_trees(inferred, positions, node_times), strict=True)
     error, bias, f1 = np.mean(
         [
             (np.mean((found - real) ** 2), np.mean(found - real), 2 * len(a & b) / max(len(a) + len(b), 1))
@@ -138,6 +148,25 @@ def score(truth, inferred, count=400):
         "edges": inferred.num_edges / truth.num_edges,
         "mutations": inferred.num_mutations / max(inferred.num_sites, 1),
     }
+
+
+def score_as_phased(clean, phased, inferred, count=400):
+    """The squared error of ln pair times, when the haplotypes have switch errors.
+
+    Each is taken for the true one that it matches at its person's nearest shared heterozygous site.
+    """
+    positions, n = probe_positions(clean.truth, count), clean.truth.num_samples
+    carriers = clean.genotypes.sum(axis=1)
+    shared, switched = np.minimum(carriers, n - carriers) > 1, np.zeros((count, n), bool)
+    for first in range(0, n, 2):
+        at = shared & (clean.genotypes[:, first] != clean.genotypes[:, first + 1])
+        wrong = clean.genotypes[at, first] != phased.genotypes[at, first]
+        switched[:, first] = switched[:, first + 1] = np.interp(positions, clean.positions[at], wrong) > 0.5
+    errors, (i, j) = [], np.triu_indices(n, 1)
+    trees = local_trees(clean.truth, positions), local_trees(inferred, positions)
+    for true, (real, _), (found, _) in zip(np.arange(n) ^ switched, *trees, strict=True):
+        errors.append(np.mean((found - scipy.spatial.distance.squareform(real)[true[i], true[j]]) ** 2))
+    return np.mean(errors)
 
 
 def coverage(truth, fit, count=100):

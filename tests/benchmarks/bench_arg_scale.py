@@ -45,7 +45,7 @@ def seams(ts):
     """Where segments meet."""
     positions = np.concatenate([[0], ts.sites_position, [ts.sequence_length]])
     calls = np.zeros((ts.num_sites, ts.num_samples), np.int8)
-    parts = segments.split(None, Sites(calls, calls[:, 0], positions, positions, positions))
+    parts = segments.split(None, Sites(calls, calls[:, 0], positions, positions, positions, None))
     return ts.sites_position[[part.offset + part.start for part in parts[1:]]]
 
 

@@ -43,7 +43,9 @@ class Evidence:
     recombination_rate: float
 
 
-def weigh(variants: Variants, mutation: tskit.RateMap, recombination: tskit.RateMap) -> Evidence:
+def weigh(
+    variants: Variants, mutation: tskit.RateMap, recombination: tskit.RateMap, partners: np.ndarray
+) -> Evidence:
     positions, length = variants.positions, variants.sequence_length
     num_sites, n = variants.genotypes.shape
     if num_sites < MIN_SITES:
@@ -71,16 +73,19 @@ def weigh(variants: Variants, mutation: tskit.RateMap, recombination: tskit.Rate
 
     swapped = minor_as_derived(variants.genotypes, variants.ancestral_known)
     calls = swap_alleles(variants.genotypes, swapped)
-    columns = np.ascontiguousarray(calls.T)
-    order = np.array(sorted(range(n), key=lambda column: columns[column].tobytes()))
     time_unit = pair_differences(calls) / (2 * (mass[-1] - mass[0]))
     crossovers = recombination.get_cumulative_mass(points)
     sites = Sites(
-        calls.take(order, axis=1),
+        calls,
         variants.ancestral_known,
         points,
         2 * time_unit * (mass - mass[0]),
         2 * time_unit * (crossovers - crossovers[0]),
+        partners,
+    )
+    order = _sorted_haplotypes(sites)
+    sites = dataclasses.replace(
+        sites, calls=calls.take(order, axis=1), partners=np.argsort(order)[partners[order]]
     )
     bounds = cell_bounds(points)
     bounds[1:-1] = (
@@ -90,6 +95,12 @@ def weigh(variants: Variants, mutation: tskit.RateMap, recombination: tskit.Rate
         np.ptp(_open_mass(rate, masked, points[[0, -1]])) / open_bases for rate in (mutation, recombination)
     )
     return Evidence(sites, order, swapped, time_unit, bounds, masked, holes, *map(float, rates))
+
+
+def _sorted_haplotypes(sites: Sites) -> np.ndarray:
+    """An order that depends neither on the input's order nor on the phase of unphased singletons."""
+    columns = [column.tobytes() for column in sites.with_singletons_on(both=True).T]
+    return np.array(sorted(range(len(columns)), key=lambda i: (columns[i], columns[sites.partners[i]])))
 
 
 def _open_ends(holes: np.ndarray, length: float) -> tuple[float, float]:

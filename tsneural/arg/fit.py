@@ -35,7 +35,7 @@ class Gamma(NamedTuple):
         if not 0 < probability < 1:
             raise InputError(f"probability must be between 0 and 1, not {probability!r}")
         low, high = (gammaincinv(self.shape, (1 + sign * probability) / 2) / self.rate for sign in (-1, 1))
-        return np.nan_to_num(low), np.nan_to_num(high)
+        return np.where(self.mean == 0, 0, low), np.where(self.mean == 0, 0, high)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -66,14 +66,17 @@ class ArgFit:
         return Gamma(*(nodes.metadata_vector(key, dtype=float) for key in ("mn", "vr")))
 
     def pair_times(self, position: float) -> Gamma:
-        """The posterior coalescence time of each two samples at a ``position`` in bases, as matrices."""
+        """The posterior coalescence time of each two samples at a ``position`` in bases, as matrices.
+
+        It is NaN for a sample that is in a long gap there.
+        """
         if not 0 <= position < self.ts.sequence_length or (tree := self.ts.at(position)).num_edges == 0:
             raise InputError(f"there is no tree at {position}; choose a position among the sites")
-        ancestor = np.zeros((self.ts.num_samples, self.ts.num_samples), int)
+        ancestor = np.full((self.ts.num_samples, self.ts.num_samples), tskit.NULL)
         for node in tree.nodes():  # from the root down, so that the youngest common ancestor stays
             below = list(tree.samples(node))
             ancestor[np.ix_(below, below)] = node
-        return Gamma(*(moment[ancestor] for moment in self.node_times))
+        return Gamma(*(np.where(ancestor < 0, np.nan, moment[ancestor]) for moment in self.node_times))
 
     @functools.cached_property
     def predicted_spectrum(self) -> np.ndarray:

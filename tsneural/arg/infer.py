@@ -12,15 +12,19 @@ import tskit
 from tsneural.arg import segments
 from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
 from tsneural.arg.fit import ArgFit
+from tsneural.arg.individuals import partners_of, ploidy_of
 from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
 from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.record import ALGORITHM_VERSION, Record
+from tsneural.arg.sizes.summary import mean_signs
 from tsneural.arg.tables import JSON, add_provenance, build_tables
+from tsneural.arg.trees.gaps import long_gaps
 from tsneural.data import Variants
 from tsneural.data.formats import is_path
 from tsneural.data.inspection.stream import Treatment
 from tsneural.data.variants.records import MISSING
+from tsneural.errors import positive_number
 from tsneural.files import PathLike
 from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
 from tsneural.parallel import Checkpoint, map_tasks, resolve_threads
@@ -30,6 +34,10 @@ logger = logging.getLogger(__name__)
 
 TRAINED_RATIOS = (0.02, 8.0)  # of recombination to mutation
 DEFAULT_MEMORY_BYTES = 3e9  # unless told how many threads to use, use no more than fit in this
+OLD_WEIGHTS = (
+    "These weights take the phase of singletons as true, so statistical phasing passes for recent growth; "
+    "go on training them with tsneural train mainspring --start."
+)
 
 
 def infer_arg(
@@ -39,8 +47,11 @@ def infer_arg(
     recombination_rate: Any,
     region: Any = None,
     samples: Any = None,
+    demes_of_samples: Any = None,
     mask: Any = None,
     ancestral: str = "given",
+    singletons_phased: bool = False,
+    ploidy: float | None = None,
     min_allele_count: int | None = None,
     inbred: bool | None = None,
     require_reads: bool | None = None,
@@ -64,9 +75,15 @@ def infer_arg(
         recombination_rate: per base and generation, in the same forms.
         region: ``"chr1"``, ``"chr1:1000-2000"`` or a half-open ``(start, end)`` in bases.
         samples: the individuals to use: a list of names, or a file of them. By default, all.
+        demes_of_samples: a file or a dict that gives each individual's deme, to name the populations.
+            Individuals that it lacks are left out.
         mask: bases to leave out: a BED file, or rows of ``[start, end)``.
         ancestral: where ancestral alleles come from: ``"given"`` (by INFO/AA or the tree sequence),
             ``"ref"`` or ``"unknown"``.
+        singletons_phased: whether it is known which of a person's haplotypes holds each singleton, as from
+            trios, reads or a simulation. No statistical phasing knows that.
+        ploidy: the copies of the contig in an average individual, which turn times into sizes. By default
+            as the calls are written, and 1.5 for haploids among diploids, as on an X chromosome.
         min_allele_count: the least minor allele count that a filter left in the data; 1 for no filter.
         inbred: whether each individual is one genome, written as a homozygote.
         require_reads: whether a call of ``0/0`` without reads is missing.
@@ -93,10 +110,19 @@ def infer_arg(
     random_seed = resolve_seed(random_seed)
     network = resolve_model(model, device)
     treatment = Treatment(min_allele_count, inbred, require_reads, all_sites)
-    variants, trees = read_input(source, samples, treatment, region=region, mask=mask, ancestral=ancestral)
+    ploidy = None if ploidy is None else positive_number("ploidy", ploidy)
+    options = {"region": region, "mask": mask, "ancestral": ancestral}
+    variants, trees, demes = read_input(source, samples, demes_of_samples, treatment, **options)
+    if ploidy is None:
+        ploidy = ploidy_of(variants, trees, bare=isinstance(source, tuple | list) and np.ndim(source[0]) == 2)
     given_rates = {"mutation_rate": mutation_rate, "recombination_rate": recombination_rate}
     rates = {name: read_rate(name, rate, variants) for name, rate in given_rates.items()}
-    evidence = weigh(variants, *rates.values())
+    partners = partners_of(variants, singletons_phased)
+    if not network.reads_people and np.any(partners != (own := np.arange(len(partners)))):
+        partners = own
+        if model is not None:
+            logger.warning(OLD_WEIGHTS)
+    evidence = weigh(variants, rates["mutation_rate"], rates["recombination_rate"], partners)
     checksum = network.weights().arrays_checksum
     identity = ALGORITHM_VERSION, checksum, *vars(evidence.sites).values()
     saved = None if checkpoint is None else Checkpoint(checkpoint, *identity)
@@ -105,13 +131,13 @@ def infer_arg(
     too_sparse = None
     if check_density:
         too_sparse = variants.frequency_filter or why_too_sparse(evidence.sites, graph.blocks[:, 1].mean())
-    record = _record(variants, rates, evidence, graph, too_sparse, checksum)
+    record = _record(variants, rates, evidence, graph, too_sparse, checksum, bool(singletons_phased), ploidy)
     _report(record)
-    tables = build_tables(graph, evidence, variants, trees, dated=too_sparse is None)
+    tables = build_tables(graph, evidence, variants, trees, demes, dated=too_sparse is None)
     tables.metadata_schema = JSON
     tables.metadata = record.to_metadata()
     if record_provenance:
-        given = {"source": source, "mask": mask, "weights": model}
+        given = {"source": source, "mask": mask, "demes_of_samples": demes_of_samples, "weights": model}
         given |= {"mutation_map": mutation_rate, "recombination_map": recombination_rate}
         parameters: dict[str, Any] = {
             "command": "infer_arg",
@@ -120,7 +146,14 @@ def infer_arg(
             **treatment.keywords(),
         }
         parameters |= {name: _path_of(value) for name, value in given.items()}
-        kept = ("contig", "mutation_rate", "recombination_rate", "polarised", "weights_checksum")
+        kept: tuple[str, ...] = (
+            "contig",
+            "mutation_rate",
+            "recombination_rate",
+            "polarised",
+            "weights_checksum",
+        )
+        kept += ("singletons_phased", "ploidy")
         parameters |= {name: getattr(record, name) for name in kept} | {"check_density": check_density}
         add_provenance(tables, parameters, start_time)
     ts = tables.tree_sequence()
@@ -154,7 +187,14 @@ def _record(
     graph: segments.DatedTrees,
     too_sparse: str | None,
     checksum: str,
+    singletons_phased: bool,
+    ploidy: float,
 ) -> Record:
+    sites, findings = evidence.sites, list(variants.findings)
+    if num_unplaced := int(np.diff(long_gaps(sites.calls)[:, 1:]).sum()):
+        findings.append(
+            f"Haplotypes are left out of the trees in long gaps, at {num_unplaced:,} missing calls"
+        )
     return Record(
         contig=variants.contig,
         mutation_rate=evidence.mutation_rate,
@@ -164,9 +204,14 @@ def _record(
         polarisation=variants.polarisation,
         polarised=float(variants.ancestral_known.mean()),
         num_repolarised=int(np.count_nonzero(graph.root_alleles[variants.ancestral_known])),
-        num_imputed=int(np.count_nonzero(variants.genotypes == MISSING)),
+        num_imputed=int(np.count_nonzero(variants.genotypes == MISSING)) - num_unplaced,
         skipped=variants.skipped,
-        findings=list(variants.findings),
+        findings=findings,
+        singletons_phased=singletons_phased,
+        ploidy=ploidy,
+        paired=sites.paired,
+        num_haplotypes=sites.num_haplotypes,
+        signs=mean_signs(graph.blocks[:, 1:], len(graph.mutations), len(sites)),
         first_base=variants.first_base,
         too_sparse=too_sparse,
         weights_checksum=checksum,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tskit
 
+from tsneural.arg.individuals import read_demes
 from tsneural.arg.record import KEY
 from tsneural.arg.tables import source_nodes
 from tsneural.data import Variants, load_trees, read_rate_map, read_variants
@@ -22,9 +23,9 @@ MAX_RATE = 1e-3  # per base and generation
 
 
 def read_input(
-    source: Any, samples: Any, treatment: Treatment, **options: Any
-) -> tuple[Variants, tskit.TreeSequence | None]:
-    """Return the variants, and the tree sequence that they came from, if any."""
+    source: Any, samples: Any, table: Any, treatment: Treatment, **options: Any
+) -> tuple[Variants, tskit.TreeSequence | None, list[str] | None]:
+    """Return the variants, the tree sequence that they came from, and each individual's deme by ``table``."""
     if is_path(source) and format_of(source) is Format.TREES:
         source = load_trees(source)
     trees = source if isinstance(source, tskit.TreeSequence) else None
@@ -38,13 +39,19 @@ def read_input(
             treatment, inbred=False
         )  # our own trees keep their haplotypes when inferred again
     samples = list(samples) if isinstance(samples, Iterator) else samples  # it is read twice
+    demes = None
+    if table is not None:
+        if isinstance(source, Variants):
+            raise InputError("these variants are already read; give their source with demes_of_samples")
+        demes = read_demes(open_source(source), table, samples)
+        samples = list(demes)
     if is_path(source) or trees is not None:
         _check_first_site(source, samples, treatment, options)
     variants = read_variants(source, samples=samples, **treatment.keywords(), **options)
     _check_ploidies(variants.ploidy)
     if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
         raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")
-    return variants, trees
+    return variants, trees, None if demes is None else [demes[name] for name in variants.individuals]
 
 
 def _check_first_site(source: Any, samples: Any, treatment: Treatment, options: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from tsneural.arg.sites import Sites, swap_alleles
 from tsneural.arg.sizes.decoder import SizeDecoder
 from tsneural.arg.trees.assembly import Genealogy, assemble
 from tsneural.arg.trees.dating import NUM_ROUNDS, DatingNetwork, describe
+from tsneural.arg.trees.gaps import make_twins
 from tsneural.arg.trees.site_check import SiteCheck
 from tsneural.errors import InputError
 from tsneural.files import PathLike
@@ -33,7 +34,7 @@ class Decoded(NamedTuple):
     log_time: np.ndarray  # for each node, the mean of ln time
     shape: np.ndarray  # and the shape of its gamma distribution
     breakpoint: np.ndarray  # as in Predictions
-    excess: np.ndarray
+    signs: np.ndarray
 
 
 class Mainspring(nn.Module):
@@ -56,7 +57,7 @@ class Mainspring(nn.Module):
         if unknown := set(without) - set(PARTS):
             raise InputError(f"Mainspring has no part {min(unknown)!r}; its parts are {', '.join(PARTS)}")
         self.without = frozenset(without)
-        self.info: dict[str, Any] = {"settings": {"without": sorted(without)}}
+        self.info: dict[str, Any] = {"settings": {"without": sorted(without)}, "reads_people": True}
         with seeded_torch(random_seed):
             self.pairs = PairNetwork(self.without)
             self.site_check = SiteCheck()
@@ -74,9 +75,14 @@ class Mainspring(nn.Module):
         """
         weights = load_weights(SHIPPED_WEIGHTS if path is None else path, kind=KIND)
         model = cls(without=tuple(weights.info.get("settings", {}).get("without", ())))
-        weights.copy_to(model)
         model.info = weights.info
+        weights.copy_to(model, grown=not model.reads_people)
         return model.to(resolve_device(device))
+
+    @property
+    def reads_people(self) -> bool:
+        """Whether it takes a singleton as its person's. Release 0.1.0's weights take all phase as true."""
+        return bool(self.info.get("reads_people"))
 
     def save(self, path: PathLike) -> None:
         """Write the weights to ``path``, whole or not at all."""
@@ -90,7 +96,9 @@ class Mainspring(nn.Module):
         """Run the encoder and the topology decoder on ``sites``, from ``start`` up to ``stop``."""
         device = next(self.parameters()).device
         with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
-            return self.pairs.predict(sites, start, stop)
+            predictions = self.pairs.predict(sites, start, stop)
+        make_twins(sites.calls[start:stop], predictions)
+        return predictions
 
     def assemble(self, sites: Sites, predictions: Predictions) -> Genealogy:
         """Build undated trees from ``predictions``. Their alleles are numbered as in ``sites``."""
@@ -110,7 +118,7 @@ class Mainspring(nn.Module):
         predictions = self.predict(sites, start, stop)
         genealogy = self.assemble(sites.cut(start, stop), predictions)
         log_time, shape = (x.cpu().numpy() for x in self.dating(describe(genealogy, sites.num_haplotypes)))
-        return Decoded(genealogy, log_time, shape, predictions.breakpoint, predictions.excess)
+        return Decoded(genealogy, log_time, shape, predictions.breakpoint, predictions.signs)
 
 
 def resolve_model(model: Mainspring | PathLike | None, device: Device | None) -> Mainspring:

@@ -12,8 +12,17 @@ from tsneural.nn import Weights
 
 FORMAT_VERSION = 2
 # Raise this with any change to the code that makes the same weights give other trees.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 KEY = "tsneural"
+# For records from before these fields. Only trees of the present algorithm need the last three.
+DEFAULTS = {
+    "findings": [],
+    "singletons_phased": False,
+    "ploidy": 2,
+    "paired": 0,
+    "num_haplotypes": 0,
+    "signs": [],
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,8 +43,13 @@ class Record:
     weights_checksum: str  # of the arrays alone
     algorithm_version: int
     maps: dict[str, dict[str, list[float]]]  # the position and rate of each rate that was not uniform
-    findings: list[str]  # what the inspection did to the calls
+    findings: list[str]  # what was found in the calls, and done about it
     first_base: int  # the position of the contig's first base, which is 1 if the positions are a VCF's
+    singletons_phased: bool  # as the user said
+    ploidy: float  # copies of the contig in an average individual: Ne is the mean pair time over this
+    paired: float  # the share of haplotypes whose singletons were read as their person's
+    num_haplotypes: int
+    signs: list[float]  # of flaws: the mean of ``Topology.signs``, and the extra mutations per site
 
     def to_metadata(self) -> dict[str, Any]:
         return {KEY: {"format_version": FORMAT_VERSION, **vars(self), "masked": self.masked.tolist()}}
@@ -49,7 +63,7 @@ class Record:
             if stored["format_version"] == 1:
                 stored |= {"algorithm_version": 1, "maps": {}}
             if not newer:
-                stored = {"findings": [], "first_base": coordinates_of(ts)[1]} | stored
+                stored = DEFAULTS | {"first_base": coordinates_of(ts)[1]} | stored
                 values = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
                 values["masked"] = np.array(stored["masked"], float).reshape(-1, 2)
                 return cls(**values)
@@ -76,6 +90,10 @@ class Record:
             lines.append(f"The trees overruled the given ancestral allele at {self.num_repolarised:,} sites.")
         if self.num_imputed:
             lines.append(f"The trees fill in {self.num_imputed:,} missing or unphased calls.")
+        if self.ploidy != 2:
+            lines.append(
+                f"Sizes count individuals with {self.ploidy:g} copies; ploidy= (--ploidy) changes that."
+            )
         if len(self.masked):
             lines.append(
                 f"No evidence (mask, long gaps, empty flanks): {np.diff(self.masked).sum():,.0f} bases."

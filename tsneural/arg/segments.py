@@ -12,7 +12,7 @@ from tsneural.arg.pairs.features import BLOCK, CONTEXT
 from tsneural.arg.pairs.landmarks import num_pairs_read
 from tsneural.arg.pairs.pair_network import WINDOW
 from tsneural.arg.sites import Sites
-from tsneural.arg.trees.assembly import PAIRS, leaf_hashes
+from tsneural.arg.trees.assembly import NUM_SPECTRUM_BINS, PAIRS, Genealogy, leaf_hashes
 
 OVERLAP = 64  # sites on each side over which a segment's trees settle, and which it then drops
 MAX_SEGMENT_SITES, MIN_SEGMENT_SITES = 5120, 512
@@ -33,9 +33,11 @@ class DatedTrees(NamedTuple):
 
     edges: np.ndarray  # first site, last site + 1, parent, child
     nodes: np.ndarray  # the mean of ln time, the gamma shape, and the weight in pairs and span
+    spans: np.ndarray  # (nodes, bins): as ``rescale`` takes them
+    spectrum: np.ndarray  # (segments, bins): the mutations that go with them
     mutations: np.ndarray  # site, node, new allele, the node's parent
     root_alleles: np.ndarray
-    blocks: np.ndarray  # the chance of a breakpoint, and the excess of recombination
+    blocks: np.ndarray  # the chance of a breakpoint, and the signs of flaws
 
 
 def _segment_sites(n: int) -> int:
@@ -66,7 +68,7 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     decoded = segment.model(segment.sites, first, min(segment.stop + OVERLAP, len(segment.sites)))
     genealogy = decoded.genealogy
     start, stop, shift = segment.start - first, segment.stop - first, segment.offset + first
-    site, edge, allele, _ = genealogy.mutations.T
+    site, edge, allele, bins = genealogy.mutations.T
     mutations = np.column_stack([site + shift, genealogy.edges[edge, 3], allele, genealogy.edges[edge, 2]])
     edges = genealogy.edges.copy()
     edges[:, :2] = edges[:, :2].clip(start, stop) + shift
@@ -74,10 +76,21 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     return DatedTrees(
         edges[np.argsort(edges[:, 2], kind="stable")],
         np.column_stack([decoded.log_time, decoded.shape, genealogy.node_sums[:, PAIRS] + 1e-9]),
+        _node_spans(genealogy),
+        # However many mutations the trees need at a site, it most likely had one.
+        np.bincount(bins, 1 / np.bincount(site)[site], NUM_SPECTRUM_BINS)[None],
         mutations[(start <= site) & (site < stop)].astype(np.int32),
         genealogy.root_alleles[start:stop],
-        np.column_stack([decoded.breakpoint, decoded.excess])[start // BLOCK : -(-stop // BLOCK)],
+        np.column_stack([decoded.breakpoint, decoded.signs])[start // BLOCK : -(-stop // BLOCK)],
     )._asdict()
+
+
+def _node_spans(genealogy: Genealogy) -> np.ndarray:
+    """An older node makes the branches below it longer, and those above it shorter."""
+    spans = np.zeros((len(genealogy.node_sums), NUM_SPECTRUM_BINS), np.float32)
+    np.add.at(spans, genealogy.edges[:, 2], genealogy.edge_spans / 2)
+    np.subtract.at(spans, genealogy.edges[:, 3], genealogy.edge_spans / 2)
+    return spans
 
 
 def join(graphs: list[DatedTrees], n: int) -> DatedTrees:

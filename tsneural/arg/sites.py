@@ -21,6 +21,8 @@ class Sites:
     position: np.ndarray  # bases
     mutation: np.ndarray  # differences expected between two haplotypes that coalesce at time 1
     recombination: np.ndarray  # crossovers expected between them
+    # For each haplotype, the other one of its person; itself if it has none or its phase is trusted.
+    partners: np.ndarray
 
     def __len__(self) -> int:
         return len(self.calls)
@@ -32,6 +34,11 @@ class Sites:
     @property
     def crossovers_per_mutation(self) -> float:
         return float((np.ptp(self.recombination) + 1e-3) / (np.ptp(self.mutation) + 1e-3))
+
+    @property
+    def paired(self) -> float:
+        """The share of the haplotypes that have a partner."""
+        return float(np.mean(self.partners != np.arange(self.num_haplotypes)))
 
     def cut(self, start: int, stop: int) -> Self:
         """The sites from ``start`` up to ``stop``, with the genome that is nearest to them."""
@@ -45,8 +52,23 @@ class Sites:
                 values[-1] = (values[-2] + values[-1]) / 2
             return values
 
-        coordinates = map(part, (self.position, self.mutation, self.recombination))
-        return type(self)(self.calls[start:stop], self.polarised[start:stop], *coordinates)
+        coordinates = part(self.position), part(self.mutation), part(self.recombination)
+        return type(self)(self.calls[start:stop], self.polarised[start:stop], *coordinates, self.partners)
+
+    def unphased_singletons(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sites whose one derived allele may be on either of a person's haplotypes, and those two."""
+        rows = np.flatnonzero(np.count_nonzero(self.calls == 1, axis=1) == 1)
+        carriers = self.calls[rows].argmax(axis=1)
+        others = self.partners[carriers]
+        unphased = self.calls[rows, others] == 0
+        return rows[unphased], np.minimum(carriers, others)[unphased], np.maximum(carriers, others)[unphased]
+
+    def with_singletons_on(self, *, both: bool) -> np.ndarray:
+        """The calls with each unphased singleton on its person's first haplotype, or on both."""
+        rows, first, second = self.unphased_singletons()
+        calls = self.calls.copy()
+        calls[rows, first], calls[rows, second] = 1, both
+        return calls
 
 
 def cell_bounds(coordinate: np.ndarray) -> np.ndarray:

@@ -43,6 +43,14 @@ def up_to_date(
     if record.is_by(network.weights()):
         return ts
     logger.warning(INFERRED_AGAIN)
+    return infer_again(ts, network, **parallel)
+
+
+def infer_again(
+    ts: tskit.TreeSequence, model: Mainspring | PathLike | None, **parallel: Any
+) -> tskit.TreeSequence:
+    """Infer trees from the genotypes, rates and masks of these."""
+    record = Record.of(ts)
     bare = [tree.interval for tree in ts.trees() if tree.num_edges == 0]  # as keep_intervals leaves
     fresh = infer_arg(
         ts,
@@ -50,8 +58,10 @@ def up_to_date(
         recombination_rate=_rate(record, "recombination_rate", ts.sequence_length),
         mask=merge_intervals(np.vstack([record.masked, *bare])),
         ancestral="given" if record.polarised else "unknown",
+        singletons_phased=record.singletons_phased,
+        ploidy=record.ploidy,
         check_density=False,
-        model=network,
+        model=model,
         **parallel,
     )
     # The trees hold an ancestral allele for every site, but only this share came with the data.

@@ -10,7 +10,9 @@ import tskit
 from tsneural.arg.evidence import Evidence
 from tsneural.arg.segments import DatedTrees
 from tsneural.arg.trees.constrain import constrain
-from tsneural.arg.trees.dating import gamma_mean
+from tsneural.arg.trees.dating import LEAF_LOG_TIME, gamma_mean
+from tsneural.arg.trees.gaps import cut_gaps, long_gaps, outside
+from tsneural.arg.trees.rescale import rescale
 from tsneural.data import Variants
 from tsneural.data.variants.trees import group_samples
 from tsneural.version import __version__
@@ -33,6 +35,7 @@ def build_tables(
     evidence: Evidence,
     variants: Variants,
     source: tskit.TreeSequence | None,
+    demes: list[str] | None,
     *,
     dated: bool,
 ) -> tskit.TableCollection:
@@ -41,9 +44,11 @@ def build_tables(
     tables = tskit.TableCollection(variants.sequence_length)
     tables.time_units = "generations" if dated else tskit.TIME_UNITS_UNCALIBRATED
     log_time, shape, weight = np.ascontiguousarray(graph.nodes.T)
-    unit = np.where(np.arange(len(shape)) < n, 0, evidence.time_unit if dated else 1)
-    time = unit * np.exp(constrain(log_time, weight, graph.edges))
-    mean = unit * gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
+    unit = evidence.time_unit if dated else 1
+    is_ancestor = log_time > LEAF_LOG_TIME  # every segment has rows for the samples
+    time = is_ancestor * np.exp(constrain(log_time, weight, graph.edges))
+    time = unit * rescale(time, weight, graph.spans, graph.spectrum.sum(axis=0))
+    mean = unit * is_ancestor * gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
     variance = mean**2 / shape
 
     individual, population = np.full((2, len(time)), tskit.NULL, np.int32)
@@ -51,19 +56,22 @@ def build_tables(
     tables.individuals.metadata_schema = JSON
     names = _packed([json.dumps({"name": name}) for name in variants.individuals], "metadata")
     tables.individuals.set_columns(flags=np.zeros(len(variants.individuals), np.uint32), **names)
-    if source is not None:
+    if demes is not None:
+        tables.populations.metadata_schema = JSON
+        numbers = {name: tables.populations.add_row({"name": name}) for name in dict.fromkeys(demes)}
+        population[:n] = np.repeat([numbers[name] for name in demes], variants.ploidy)
+    elif source is not None:
         tables.populations.replace_with(source.tables.populations)
         population[:n] = source.nodes_population[source_nodes(source, variants)]
-        for provenance in source.provenances():
-            tables.provenances.append(provenance)
+    for provenance in () if source is None else source.provenances():
+        tables.provenances.append(provenance)
     flags = (np.arange(len(time)) < n).astype(np.uint32) * tskit.NODE_IS_SAMPLE
     tables.nodes.set_columns(flags, time, population, individual, **_time_metadata(mean, variance, dated))
 
     node = np.concatenate([evidence.order, np.arange(n, len(time))]).astype(np.int32)
-    edges = graph.edges[
-        np.lexsort((graph.edges[:, 0], node[graph.edges[:, 3]], graph.edges[:, 2], time[graph.edges[:, 2]]))
-    ]
-    left, right, kept = _outside(evidence.holes, *evidence.bounds[edges[:, :2].T])
+    edges = cut_gaps(graph.edges, long_gaps(evidence.sites.calls))
+    edges = edges[np.lexsort((edges[:, 0], node[edges[:, 3]], edges[:, 2], time[edges[:, 2]]))]
+    left, right, kept = outside(evidence.holes, *evidence.bounds[edges[:, :2].T])
     tables.edges.set_columns(left, right, *node[edges[kept, 2:].T])
 
     site, below, allele, above = graph.mutations.T
@@ -100,18 +108,6 @@ def add_provenance(tables: tskit.TableCollection, parameters: dict[str, Any], st
         "resources": tskit.provenance.get_resources(start_time),
     }
     tables.provenances.add_row(json.dumps(record))
-
-
-def _outside(
-    holes: np.ndarray, left: np.ndarray, right: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pieces of intervals that lie in no hole, in order: left, right, and which interval each is from."""
-    starts, ends = np.concatenate([[-np.inf], holes.ravel(), [np.inf]]).reshape(-1, 2).T
-    first = np.searchsorted(ends, left, side="right")
-    counts = np.searchsorted(starts, right) - first
-    interval = np.repeat(np.arange(len(left)), counts)
-    stretch = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
-    return np.maximum(left[interval], starts[stretch]), np.minimum(right[interval], ends[stretch]), interval
 
 
 def _packed(texts: list[str], column: str) -> dict[str, np.ndarray]:

@@ -47,6 +47,7 @@ class Variants:
         first_base: the position of the contig's first base: 1 in a VCF, 0 in a simulation.
         findings: a line for each thing that the inspection did to the calls.
         frequency_filter: the sign that a filter removed many of these individuals' sites, or None.
+        inbred: whether some individuals are inbred lines, each read as one genome.
 
     Example:
         >>> derived_counts = (tsneural.data.read_variants("chr20.vcf.gz").genotypes == 1).sum(axis=1)
@@ -68,6 +69,7 @@ class Variants:
     first_base: int = 0
     findings: tuple[str, ...] = ()
     frequency_filter: str | None = None
+    inbred: bool = False
 
 
 def read_variants(
@@ -180,6 +182,7 @@ def read_variants(
         first_base=opened.first_base,
         findings=tuple(findings),
         frequency_filter=sign if is_harmed else None,
+        inbred=stream.lines is not None and bool(stream.lines.any()),
     )
 
 

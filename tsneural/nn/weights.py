@@ -57,12 +57,21 @@ class Weights:
         arrays = {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
         return cls(kind, arrays, json.loads(json.dumps(info)))
 
-    def copy_to(self, module: torch.nn.Module) -> None:
-        """Set the state of a torch module."""
+    def copy_to(self, module: torch.nn.Module, *, grown: bool = False) -> None:
+        """Set the state of a torch module.
+
+        If it has ``grown`` since, its new layers stay as they are, and new rows and columns are zeros.
+        """
         import torch
 
+        state = {name: torch.tensor(array) for name, array in self.arrays.items()}
+        for name, own in module.state_dict().items() if grown else ():
+            old = state.setdefault(name, own)
+            if old.ndim == own.ndim and all(np.less_equal(old.shape, own.shape)):
+                state[name] = torch.zeros_like(own)
+                state[name][tuple(map(slice, old.shape))] = old
         try:
-            module.load_state_dict({name: torch.tensor(array) for name, array in self.arrays.items()})
+            module.load_state_dict(state)
         except RuntimeError:
             raise InputError(f"the arrays do not fit a {self.kind} network; train it again") from None
 

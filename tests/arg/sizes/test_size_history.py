@@ -5,7 +5,7 @@ import pytest
 from tests.benchmarks.arg_scenarios import Scenario, infer, simulate
 from tsneural import InputError
 from tsneural.arg import infer_size_history
-from tsneural.arg.sizes.summary import LOG_TIME_GRID, summarise
+from tsneural.arg.sizes.summary import LOG_TIME_GRID, Inference, summarise, tally_nodes
 
 
 def test_a_bottleneck_is_found():
@@ -48,7 +48,8 @@ def test_the_graph_and_the_plot_show_the_median(inferred):
 def test_the_histogram_is_weighted_by_span_and_pairs(case):
     masked = np.array([[2e5, 7e5]])
     truth = case.truth.delete_sites(np.flatnonzero(np.abs(case.truth.sites_position - 4.5e5) < 2.5e5))
-    summary, unit = summarise(truth, masked, 1.25e-8, 1.25e-8, 1.0)
+    inference = Inference(masked, 1.25e-8, 1.25e-8, 1.0, 0.0, 20, [0.0] * 4)
+    summary, unit = summarise(tally_nodes(truth, np.log(truth.nodes_time + 1e-9), truth.samples(), inference))
     pair_time = truth.diversity(windows=[0, 2e5, 7e5, 1e6], mode="branch") @ [0.4, 0, 0.6] / 2
     assert unit * summary.statistics[: len(LOG_TIME_GRID)] @ np.exp(LOG_TIME_GRID) == pytest.approx(
         pair_time, rel=0.02

@@ -6,8 +6,9 @@ import torch
 
 from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
-from tsneural.arg.training import histories, stages, train_mainspring
+from tsneural.arg.training import histories, pieces, stages, train_mainspring
 from tsneural.arg.training.examples import draw_example
+from tsneural.arg.training.flaws import draw_flaws, draw_partners
 from tsneural.arg.training.simulation import pair_ancestors, simulate
 from tsneural.cli import main
 
@@ -44,7 +45,7 @@ def test_true_ancestors_are_tskits(short_case):
     ts = short_case.truth
     edges = np.column_stack([ts.edges_left, ts.edges_right, ts.edges_parent, ts.edges_child]).astype(np.int32)
     positions = np.array([10.0, 7e4, 1.9e5])
-    found = ts.nodes_time[pair_ancestors(edges, ts.num_nodes, np.arange(12), positions)]
+    found = ts.nodes_time[pair_ancestors(edges, ts.num_nodes, np.tile(np.arange(12), (3, 1)), positions)]
     np.testing.assert_allclose(np.log(found), [times for times, _ in local_trees(ts, positions)])
 
 
@@ -55,7 +56,8 @@ def test_spoilt_examples_keep_their_clock():
     )
     ratios = []
     for _ in range(30):
-        example = draw_example(simulation, 8, rng)
+        partners = draw_partners(8, rng)
+        example = draw_example(simulation, partners, draw_flaws(partners, rng), rng)
         sites = example.sites
         times = np.exp(example.truth(sites.position[1:-1])[1][:, 0])
         differs = sites.calls[:, 0] + sites.calls[:, 1] == 1
@@ -67,7 +69,7 @@ def test_spoilt_examples_keep_their_clock():
 
 def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, short_case, capsys):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN)
-    monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
+    monkeypatch.setattr(pieces, "PIECE_SITES", 200)
     demes.dump(two_demes(), tmp_path / "model.yaml")
     output = tmp_path / "tuned.safetensors"
     command = f"train mainspring {output} --demes {tmp_path}/model.yaml --samples A=4,B=4".split()
@@ -97,7 +99,7 @@ def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, sho
 
 def test_fine_tuning_mends_a_network_that_dates_pairs_wrongly(monkeypatch, short_case):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"simulations": 10, "pair_steps": 40})
-    monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
+    monkeypatch.setattr(pieces, "PIECE_SITES", 200)
     biased = Mainspring.load()
     with torch.no_grad():
         for parameter in biased.pairs.decoder.pair_head.parameters():
@@ -111,7 +113,7 @@ def test_fine_tuning_mends_a_network_that_dates_pairs_wrongly(monkeypatch, short
 
 def test_training_from_scratch_records_what_it_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"pair_steps": 2})
-    monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
+    monkeypatch.setattr(pieces, "PIECE_SITES", 200)
     train_mainspring(without=("copying", "messages"), random_seed=1, num_threads=1).save(tmp_path / "weights")
     model = Mainspring.load(tmp_path / "weights")
     assert model.without == {"copying", "messages"} and len(model.pairs.decoder.copying) == 0

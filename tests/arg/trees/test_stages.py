@@ -26,11 +26,10 @@ from tsneural.arg.trees.linkage import link
 seeds = st.integers(0, 10**6)
 
 
-def sites_of(case):
+def sites_of(case, paired=False):
     position = np.concatenate([[0], case.positions, [case.scenario.length]])
-    return Sites(
-        case.genotypes, np.ones(len(case.positions), bool), position, position * 5e-4, position * 5e-4
-    )
+    polarised, partners = np.ones(len(case.positions), bool), np.arange(case.genotypes.shape[1]) ^ paired
+    return Sites(case.genotypes, polarised, position, position * 5e-4, position * 5e-4, partners)
 
 
 def linked(distance, constraints):
@@ -69,10 +68,11 @@ def test_pair_features_are_what_they_say(short_case):
 
 
 def test_the_pair_network_is_equivariant(short_case):
-    sites, order = sites_of(short_case), np.random.default_rng(0).permutation(12)
+    sites, order = sites_of(short_case, paired=True), np.random.default_rng(0).permutation(12)
     network = Mainspring.load().pairs
     plain = network.predict(sites, 0, len(sites))
-    shuffled = network.predict(dataclasses.replace(sites, calls=sites.calls[:, order]), 0, len(sites))
+    moved = {"calls": sites.calls[:, order], "partners": np.argsort(order)[sites.partners[order]]}
+    shuffled = network.predict(dataclasses.replace(sites, **moved), 0, len(sites))
     first, second = np.triu_indices(12, 1)
     index = scipy.spatial.distance.squareform(np.arange(66))[order[first], order[second]]
     np.testing.assert_allclose(shuffled.log_time, plain.log_time[:, index], atol=1e-3)
@@ -110,7 +110,9 @@ def test_assembly_recovers_the_trees_from_true_times(short_case):
     assert len(genealogy.mutations) == len(sites)
     assert len(genealogy.edges) < 1.2 * short_case.truth.num_edges
     times = genealogy.node_sums[:, LOG_TIME] / np.maximum(genealogy.node_sums[:, PAIRS], 1e-9)
-    ancestors = pair_ancestors(genealogy.edges, len(times), np.arange(12), probed.astype(float))
+    ancestors = pair_ancestors(
+        genealogy.edges, len(times), np.tile(np.arange(12), (len(probed), 1)), probed.astype(float)
+    )
     assert np.mean((times[ancestors] - truth[: len(probed)]) ** 2) < 0.07
 
 

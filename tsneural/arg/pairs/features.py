@@ -12,9 +12,10 @@ BLOCK = 4  # sites that share one prediction
 TOKEN = 8  # sites that share one vector of the pair track
 CONTEXT = 384  # sites on either side of a window that its features draw on
 FLANK_RANKS = (1, 2, 4, 8)  # a pair is told how far away these mismatches are, on each side
+GAP_MISMATCHES = 0b00100010  # a token without calls is no match: it counts as having these
 NUM_FLANKS = 2 * len(FLANK_RANKS)
 NUM_FREQUENCY_FEATURES = 12
-NUM_SITE_FEATURES = NUM_FREQUENCY_FEATURES + 5 + TOKEN
+NUM_SITE_FEATURES = NUM_FREQUENCY_FEATURES + 6 + TOKEN
 NUM_CONTEXT_FEATURES = NUM_FREQUENCY_FEATURES + 4
 
 _BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -29,6 +30,7 @@ class Window(NamedTuple):
     sites: np.ndarray  # (tokens, 8, site features)
     coordinates: np.ndarray  # (tokens, 2): physical and genetic
     context: np.ndarray  # the spectrum, density and size of the sample around the window
+    partners: np.ndarray  # as in Sites
 
 
 def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray | None = None) -> Window:
@@ -42,7 +44,9 @@ def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray |
     lead = min(start, CONTEXT) // TOKEN * TOKEN
     near = sites.cut(start - lead, start + size + CONTEXT)
     padding = max(lead + size - len(near), -len(near) % TOKEN)
-    calls = np.pad(near.calls, ((0, padding), (0, 0)))
+    calls = np.pad(near.with_singletons_on(both=True), ((0, padding), (0, 0)))
+    unphased = np.zeros(len(calls), bool)
+    unphased[near.unphased_singletons()[0]] = True
     mutation = np.pad(near.mutation - near.mutation[0], (0, padding), "edge")
     recombination = np.pad(near.recombination - near.recombination[0], (0, padding), "edge")
     inside = slice(lead, lead + size)
@@ -52,7 +56,7 @@ def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray |
     gaps, crossovers = np.diff(mutation), np.diff(recombination)
     lengths = [np.log(gap[inside] + 0.01) / 2 + 1 for gap in (gaps, gaps[1:], crossovers, crossovers[1:])]
     lengths.append(np.minimum(gaps[inside] + gaps[1:][inside], 6.0))
-    features = np.column_stack([own, *lengths, np.tile(np.eye(TOKEN), (num_tokens, 1))])
+    features = np.column_stack([own, *lengths, np.tile(np.eye(TOKEN), (num_tokens, 1)), unphased[inside]])
 
     context = [
         *(2 * frequency.mean(axis=0)),
@@ -65,12 +69,14 @@ def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray |
     derived, missing = np.packbits(planes, axis=2, bitorder="little")[:, :, 0].transpose(0, 2, 1).copy()
     alleles = planes[:, lead // TOKEN :][:, :num_tokens].transpose(1, 3, 0, 2)
     middles = np.column_stack([mutation, recombination])[lead + BLOCK : lead + size : TOKEN]
+    bits = derived, missing, np.packbits(unphased, bitorder="little")
     return Window(
-        _pair_features(members, derived, missing, mutation.astype(np.float32), lead // TOKEN, num_tokens),
+        _pair_features(members, *bits, mutation.astype(np.float32), lead // TOKEN, num_tokens),
         alleles.reshape(num_tokens, -1, 2 * TOKEN).astype(np.int8),
         features.reshape(num_tokens, TOKEN, -1).astype(np.float32),
         (middles - middles[0]).astype(np.float32),
         np.array(context, dtype=np.float32),
+        sites.partners,
     )
 
 
@@ -100,23 +106,31 @@ def _pair_features(
     members: np.ndarray,
     derived: np.ndarray,
     missing: np.ndarray,
+    unphased: np.ndarray,
     mutation: np.ndarray,
     first: int,
     num_tokens: int,
 ) -> np.ndarray:
-    """``derived`` and ``missing`` hold a byte for each haplotype and token, context included."""
+    """``derived`` and ``missing`` hold a byte for each haplotype and token, context included.
+
+    An ``unphased`` singleton is derived on both haplotypes of its person. It surely parts those two, but
+    only perhaps parts them from the others, so there it does not end a match.
+    """
     total = derived.shape[1]
     features = np.empty((num_tokens, len(members), 3 * TOKEN + NUM_FLANKS), np.int8)
     words = features.view(np.uint64)
     reach = FLANK_RANKS[-1]
     found = np.empty(total * TOKEN + 2 * reach + 1, np.float32)
-    differs = np.empty(total, np.uint8)
+    differs, ends_match = np.empty(total, np.uint8), np.empty(total, np.uint8)
     before = np.empty(num_tokens, np.int64)
     for pair in range(len(members)):
         i, j = members[pair]
         for t in range(total):
-            differs[t] = (derived[i, t] ^ derived[j, t]) & ~(missing[i, t] | missing[j, t])
-        _list_mismatches(differs, mutation, first, found, before)
+            either, both = derived[i, t] | derived[j, t], derived[i, t] & derived[j, t]
+            unknown = missing[i, t] | missing[j, t]
+            differs[t] = (either ^ (both & ~unphased[t])) & ~unknown
+            ends_match[t] = GAP_MISMATCHES if unknown == 255 else differs[t] & (both | ~unphased[t])
+        _list_mismatches(ends_match, mutation, first, found, before)
         for k in range(num_tokens):
             t = first + k
             words[k, pair, 0] = _SPREAD[differs[t]]

@@ -46,6 +46,15 @@ class PairList(Protocol):
     def shares(self, track: Tensor) -> Tensor:
         """The weight of each pair in a mean over the sample's pairs."""
 
+    def greatest_of_members(self, values: Tensor) -> Tensor:
+        """(rows, pairs, channels) to (rows, n, channels): the greatest of 0 and each haplotype's pairs."""
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """The first and the second haplotype of each pair."""
+
+    def place_of(self, first: Tensor, second: Tensor) -> Tensor:
+        """The listed pair that stands for each of these."""
+
     def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
         """Copying attention on (rows, pairs, channels). ``noisy`` draws the hardened choice at random."""
 
@@ -68,6 +77,17 @@ class Pairs(NamedTuple):
 
     def shares(self, track: Tensor) -> Tensor:
         return track.new_full([len(self.first)], 1 / len(self.first))
+
+    def greatest_of_members(self, values: Tensor) -> Tensor:
+        # As an image whose rows are haplotypes, since pooling is far faster than a reduction's gradient.
+        square = to_square(values, self).unflatten(-1, (self.n, -1)).permute(0, 3, 1, 2)
+        return functional.max_pool2d(square, (1, self.n))[..., 0].mT
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        return self.first, self.second
+
+    def place_of(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.of_cell[first * self.n + second]
 
     def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
         rows = len(values) if noisy else max(1, MAX_SQUARE_ENTRIES // self.n**2 // NUM_VALUES)

@@ -10,8 +10,9 @@ from tsneural.arg.pairs.encoder import Encoder
 from tsneural.arg.pairs.features import BLOCK, TOKEN, Window, read_window
 from tsneural.arg.pairs.landmarks import MAX_FULL_HAPLOTYPES, choose_pairs
 from tsneural.arg.pairs.layers import PairList, pairs_of
+from tsneural.arg.pairs.people import People
 from tsneural.arg.pairs.sketch import Sketch, complete
-from tsneural.arg.pairs.topology import FINAL_TEMPERATURE, Topology, TopologyDecoder
+from tsneural.arg.pairs.topology import FINAL_TEMPERATURE, NUM_SIGNS, Topology, TopologyDecoder
 from tsneural.arg.sites import Sites
 
 TOKEN_MULTIPLE = 8  # the length of the U-Net's coarsest token
@@ -25,7 +26,7 @@ class Predictions(NamedTuple):
     variance: np.ndarray
     change: np.ndarray
     breakpoint: np.ndarray  # (blocks,)
-    excess: np.ndarray
+    signs: np.ndarray  # (blocks, signs)
 
 
 class PairNetwork(nn.Module):
@@ -37,12 +38,12 @@ class PairNetwork(nn.Module):
     def forward(
         self, windows: list[Window], temperature: float = FINAL_TEMPERATURE, pairs: PairList | None = None
     ) -> Topology:
-        """The windows must have the same shape, and by default describe all pairs."""
+        """The windows must have the same shape and partners, and by default describe all pairs."""
         device = self.encoder.flanks.device
         arrays = (part[0][None] if len(part) == 1 else np.stack(part) for part in zip(*windows, strict=True))
-        batch = [torch.from_numpy(array).to(device) for array in arrays]
+        *batch, partners = [torch.from_numpy(array).to(device) for array in arrays]
         pairs = pairs_of(batch[1].shape[2], device) if pairs is None else pairs
-        return self.decoder(self.encoder(batch, pairs), pairs, temperature)
+        return self.decoder(self.encoder(batch, pairs), pairs, People.of(partners[0], pairs), temperature)
 
     @torch.inference_mode()
     def predict(self, sites: Sites, start: int, stop: int) -> Predictions:
@@ -51,7 +52,7 @@ class PairNetwork(nn.Module):
         total = -((start - stop) // TOKEN)
         per_token = TOKEN // BLOCK
         by_pair = np.empty((3, total * per_token, n * (n - 1) // 2), np.float32)
-        by_block = torch.empty(2, total * per_token)
+        breakpoints, signs = torch.empty(total * per_token), torch.empty(total * per_token, NUM_SIGNS)
         done = 0
         while done < total:
             first = max(done - MARGIN, 0)
@@ -68,11 +69,12 @@ class PairNetwork(nn.Module):
                 window = read_window(sites, start + first * TOKEN, size, choice.members)
                 result = self([window], pairs=Sketch(choice, self.encoder.flanks.device))
                 complete(_pair_fields(result, source), choice, by_pair, target.start)
-            by_block[0, target] = result.breakpoint[0, source].sigmoid()
-            by_block[1, target] = result.excess[0]
+            breakpoints[target] = result.breakpoint[0, source].sigmoid()
+            signs[target] = result.signs[0]
             done = end
         num_blocks = -((start - stop) // BLOCK)
-        return Predictions(*by_pair[:, :num_blocks], *by_block[:, :num_blocks].numpy())
+        fields = *by_pair, breakpoints.numpy(), signs.numpy()
+        return Predictions(*(field[:num_blocks] for field in fields))
 
 
 def _pair_fields(result: Topology, blocks: slice) -> np.ndarray:

@@ -34,6 +34,18 @@ class Sketch:
     def shares(self, track: Tensor) -> Tensor:
         return (self.counts / self.counts.sum()).to(track)
 
+    def greatest_of_members(self, values: Tensor) -> Tensor:
+        greatest = _greatest(values.float().cpu().numpy(), self.choice.members, len(self.choice.number))
+        return torch.from_numpy(greatest).to(values)
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        return self.members[0], self.members[1]
+
+    def place_of(self, first: Tensor, second: Tensor) -> Tensor:
+        choice, i, j = self.choice, first.cpu().numpy(), second.cpu().numpy()
+        stand_ins = choice.between[choice.cluster[i], choice.cluster[j]].clip(0)
+        return torch.from_numpy(np.where(choice.number[i, j] >= 0, choice.number[i, j], stand_ins)).to(first)
+
     def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
         odds = (scores[..., 0].float() / (temperature or 1.0)).clamp_(-MAX_LOGIT, MAX_LOGIT).exp_()
         arrays = _read_close(values.float().contiguous().cpu().numpy(), odds.cpu().numpy(), self.choice)
@@ -42,6 +54,17 @@ class Sketch:
         far = torch.bmm(weights, square.view(len(values), weights.shape[2], -1))
         far = far.view(len(values), -1, NUM_VALUES)
         return close.add_(take(far, self.cells[0])).add_(take(far, self.cells[1]))
+
+
+@jit(fastmath=True)
+def _greatest(values: np.ndarray, members: np.ndarray, n: int) -> np.ndarray:
+    result = np.zeros((len(values), n, NUM_VALUES), np.float32)
+    for row in range(len(values)):
+        for pair in range(len(members)):
+            for i in members[pair]:
+                for channel in range(NUM_VALUES):
+                    result[row, i, channel] = max(result[row, i, channel], values[row, pair, channel])
+    return result
 
 
 @jit(fastmath=True)

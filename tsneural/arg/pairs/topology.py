@@ -11,9 +11,12 @@ from torch import Tensor, nn
 
 from tsneural.arg.pairs.encoder import WIDTHS
 from tsneural.arg.pairs.layers import Convolution, CopyingAttention, PairList, Residual, mlp
+from tsneural.arg.pairs.people import NearestRelatives, PartnerPairs, People
 
 FINAL_TEMPERATURE = 0.5
 HARD_LEVEL = 1
+WIDE_LEVEL = 2  # at which a token is about as long as a haplotype keeps its nearest relative
+NUM_SIGNS = 3
 
 
 class Topology(NamedTuple):
@@ -23,7 +26,9 @@ class Topology(NamedTuple):
     log_variance: Tensor  # ln of its variance
     change: Tensor  # the logit that the pair's ancestor is not that of the block before
     breakpoint: Tensor  # (windows, blocks): the logit that this is so for any pair
-    excess: Tensor  # (windows,): ln of recombination per mutation, as seen over as stated
+    # (windows, signs) of flaws: ln of recombination per mutation, as seen over as stated; and the square
+    # roots of the rates of switch errors and of false heterozygotes, over typical ones.
+    signs: Tensor
     donors: Tensor | None  # (windows * blocks / 4, pairs, 1): the scores of the hardened head
 
 
@@ -39,10 +44,12 @@ class TopologyDecoder(nn.Module):
         self.blocks = nn.ModuleList(Residual(width) for width in WIDTHS)
         self.up = nn.ModuleList(Convolution(WIDTHS[level + 1], WIDTHS[level]) for level in range(3))
         self.pair_head = Convolution(WIDTHS[0], 6)
-        self.token_head = mlp(WIDTHS[0] + WIDTHS[2], 32, 3)
+        self.token_head = mlp(WIDTHS[0] + WIDTHS[2], 32, 2 + NUM_SIGNS)
+        self.partners = nn.ModuleList(PartnerPairs(width) for width in WIDTHS[1:])
+        self.relatives = NearestRelatives(WIDTHS[WIDE_LEVEL])
 
     def forward(
-        self, levels: list[Tensor], pairs: PairList, temperature: float = FINAL_TEMPERATURE
+        self, levels: list[Tensor], pairs: PairList, people: People, temperature: float = FINAL_TEMPERATURE
     ) -> Topology:
         """Empties ``levels`` as it goes, to free their memory."""
         donors = None
@@ -55,15 +62,19 @@ class TopologyDecoder(nn.Module):
                 track, donors = self.copying[level](track, pairs, temperature)
             elif self.copying:
                 track, _ = self.copying[level](track, pairs)
+            if level == WIDE_LEVEL:
+                track = self.relatives(track, pairs, people)
+            if level > 0:
+                track = self.partners[level - 1](track, people)
             track = self.blocks[level](track)
-            if level == 2:
+            if level == WIDE_LEVEL:
                 wide = _mean_over_pairs(track.relu(), pairs).repeat_interleave(4, dim=1)
         track = track.relu()
         by_pair = self.pair_head(track).unflatten(-1, (3, 2)).permute(3, 0, 1, 4, 2).flatten(2, 3).float()
         by_token = self.token_head(torch.cat([_mean_over_pairs(track, pairs), wide], dim=-1)).float()
         log_time, log_variance, change = by_pair
-        breakpoints, excess = by_token[..., :2].flatten(1), by_token[..., 2].mean(1)
-        return Topology(log_time, log_variance - 1, change - 2, breakpoints, excess, donors)
+        breakpoints, signs = by_token[..., :2].flatten(1), by_token[..., 2:].mean(1)
+        return Topology(log_time, log_variance - 1, change - 2, breakpoints, signs, donors)
 
 
 def _mean_over_pairs(track: Tensor, pairs: PairList) -> Tensor:

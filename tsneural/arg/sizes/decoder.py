@@ -10,10 +10,11 @@ import torch
 import zuko
 from torch import Tensor, nn
 
-from tsneural.arg.sizes.summary import LOG_TIME_GRID, NUM_STATISTICS, Summary
+from tsneural.arg.sizes.summary import LOG_TIME_GRID, NUM_SETTINGS, PAIR_TIMES, SIGNS, SPECTRUM, Summary
 
 TIMES = np.geomspace(0.002, 30, 28)  # like the sizes, in mean pair coalescence times
 MIN_AMOUNT, MAX_AMOUNT = 20, 50_000  # more data than the most that was trained on count as that much
+SIGN_SCALES = np.array([2, 3, 3, 20])  # make each vary by about 1
 WIDTH = 128
 CONTEXT_WIDTH = 48
 
@@ -23,7 +24,7 @@ class SizeDecoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        inputs = NUM_STATISTICS + len(LOG_TIME_GRID) + 4
+        inputs = SIGNS.stop + len(LOG_TIME_GRID) + NUM_SETTINGS + 1
         self.body = nn.Sequential(
             nn.Linear(inputs, WIDTH),
             nn.GELU(),
@@ -40,11 +41,12 @@ class SizeDecoder(nn.Module):
 
     def forward(self, summary: Summary) -> tuple[Tensor, Tensor, Tensor]:
         """Return the mean and the standard deviation of ln Ne, and the flow's context."""
-        pairs, spectrum = np.split(summary.statistics, [len(LOG_TIME_GRID)], axis=-1)
+        pairs, spectrum, signs = (summary.statistics[..., part] for part in (PAIR_TIMES, SPECTRUM, SIGNS))
         remaining = pairs[..., ::-1].cumsum(-1)[..., ::-1]
         hazard = np.log((pairs + 1e-4) / (remaining + 1e-3)) - np.minimum(LOG_TIME_GRID, 0.5) + 1.3
         amount = np.log(np.minimum(summary.amount, MAX_AMOUNT) / 1000)[..., None] / 2
-        inputs = [hazard, 15 * pairs - 0.6, 3 * np.log(spectrum + 0.02), summary.setting, amount]
+        inputs = [hazard, 15 * pairs - 0.6, 3 * np.log(spectrum + 0.02), summary.setting[..., :3], amount]
+        inputs += [summary.setting[..., 3:], SIGN_SCALES * signs]  # last, as older weights lack them
         device = next(self.parameters()).device
         outputs = self.body(torch.tensor(np.concatenate(inputs, axis=-1), dtype=torch.float32, device=device))
         mean, log_spread, context = outputs.split([len(TIMES), len(TIMES), CONTEXT_WIDTH], dim=-1)

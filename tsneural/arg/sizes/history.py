@@ -3,9 +3,8 @@
 import numpy as np
 import tskit
 
-from tsneural.arg.record import Record
 from tsneural.arg.sizes.decoder import MIN_AMOUNT, TIMES, SizeDecoder
-from tsneural.arg.sizes.summary import summarise
+from tsneural.arg.sizes.summary import summarise, tally_trees
 from tsneural.errors import InputError
 from tsneural.inference.size_history import NUM_DRAWS, SizeHistory
 
@@ -14,11 +13,7 @@ def draw_size_history(
     ts: tskit.TreeSequence, decoder: SizeDecoder, random_seed: int, num_draws: int = NUM_DRAWS
 ) -> SizeHistory:
     """Draw from the decoder that goes with the method that made ``ts``."""
-    record = Record.of(ts)
-    record.require_dates()
-    summary, time_unit = summarise(
-        ts, record.masked, record.mutation_rate, record.recombination_rate, record.polarised
-    )
+    summary, time_unit = summarise(tally_trees(ts))
     if summary.amount < MIN_AMOUNT:
         raise InputError(
             f"two haplotypes differ at only {summary.amount:.0f} sites on average, and a size history needs "

@@ -9,6 +9,7 @@ from tsneural.arg.training.examples import Example
 from tsneural.arg.training.simulation import pair_ancestors
 from tsneural.arg.trees.assembly import NUM_SPECTRUM_BINS, Genealogy
 from tsneural.arg.trees.dating import DatingGraph, DatingNetwork, describe
+from tsneural.arg.trees.gaps import in_gaps
 from tsneural.nn.training import Step
 
 NUM_PROBES = 300
@@ -22,8 +23,14 @@ def probe(genealogy: Genealogy, example: Example, rng: np.random.Generator) -> t
     points = (np.arange(NUM_PROBES) + rng.random(NUM_PROBES)) / NUM_PROBES * sites.mutation[-1]
     index = np.interp(points, cell_bounds(sites.mutation), borders).clip(max=len(sites) - 1e-6)
     _, log_times = example.truth(np.interp(index, borders, cell_bounds(sites.position)))
-    nodes = pair_ancestors(genealogy.edges, len(genealogy.node_sums), np.arange(sites.num_haplotypes), index)
-    return nodes.ravel(), log_times.ravel()
+    n = sites.num_haplotypes
+    nodes = pair_ancestors(
+        genealogy.edges, len(genealogy.node_sums), np.tile(np.arange(n), (NUM_PROBES, 1)), index
+    )
+    present = ~in_gaps(sites.calls)[index.astype(int)]
+    first, second = np.triu_indices(n, 1)
+    placed = present[:, first] & present[:, second]
+    return nodes[placed], log_times[placed]
 
 
 def label_nodes(genealogy: Genealogy, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:

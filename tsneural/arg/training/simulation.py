@@ -8,6 +8,7 @@ import numpy as np
 from tsneural.jit import jit
 
 LENGTH = 1_000_000  # the rates are scaled to give the wanted number of sites over this many bases
+HOTSPOT_WIDTH = 4000
 PILOT_TREES = 20
 RATIO_RANGE = (0.02, 6)  # of recombination to mutation
 
@@ -25,7 +26,7 @@ class Simulation(NamedTuple):
         return int(self.scales[0])
 
     def ancestors(self, haplotypes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The most recent common ancestor of each pair of haplotypes, as (positions, pairs)."""
+        """As (positions, pairs), the latest ancestor of each pair of the (positions, n) ``haplotypes``."""
         return pair_ancestors(self.edges, len(self.times), haplotypes, positions)
 
 
@@ -71,11 +72,20 @@ def simulate(
 
 
 def _random_map(mean_rate: float, rng: np.random.Generator) -> msprime.RateMap:
-    """A flat map or, a third of the time, one with hotspots."""
-    if rng.random() > 1 / 3:
+    """A flat map, a rugged one, or one with most of its crossovers in narrow hotspots."""
+    kind = rng.choice(["flat", "rugged", "hotspots"], p=[0.6, 0.22, 0.18])
+    if kind == "flat":
         return msprime.RateMap.uniform(LENGTH, mean_rate)
-    position = np.unique([0, LENGTH, *rng.integers(1, LENGTH, rng.integers(10, 200))])
-    rate = rng.lognormal(0, rng.uniform(0.5, 2.2), len(position) - 1)
+    if kind == "rugged":
+        position = np.unique([0, LENGTH, *rng.integers(1, LENGTH, rng.integers(10, 200))])
+        rate = rng.lognormal(0, rng.uniform(0.5, 2.2), len(position) - 1)
+    else:
+        starts = (
+            HOTSPOT_WIDTH * 2 * np.unique(rng.integers(1, LENGTH // HOTSPOT_WIDTH // 2, rng.integers(3, 25)))
+        )
+        position = np.sort([0, LENGTH, *starts, *(starts + HOTSPOT_WIDTH)])
+        rate, share = np.ones(len(position) - 1), rng.uniform(0.4, 0.9)
+        rate[1::2] += share / (1 - share) * LENGTH / HOTSPOT_WIDTH * rng.dirichlet(np.ones(len(starts)))
     return msprime.RateMap(position=position, rate=rate * mean_rate * LENGTH / (rate @ np.diff(position)))
 
 
@@ -84,7 +94,7 @@ def pair_ancestors(
     edges: np.ndarray, num_nodes: int, haplotypes: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
     """Each pair's ancestor at each position. Parents must have higher numbers than their children."""
-    n = len(haplotypes)
+    n = haplotypes.shape[1]
     result = np.empty((len(positions), n * (n - 1) // 2), np.int32)
     nearby = edges[(edges[:, 0] <= positions.max()) & (edges[:, 1] > positions.min())]
     parent = np.empty(num_nodes, np.int32)
@@ -96,7 +106,7 @@ def pair_ancestors(
         pair = 0
         for i in range(n):
             for j in range(i + 1, n):
-                a, b = haplotypes[i], haplotypes[j]
+                a, b = haplotypes[query, i], haplotypes[query, j]
                 while a != b:
                     a, b = max(a, b), parent[min(a, b)]
                 result[query, pair] = a

@@ -7,7 +7,6 @@ from torch.nn import functional
 
 from tsneural.arg.pairs.pair_network import Predictions
 from tsneural.arg.training.examples import Example
-from tsneural.arg.training.simulation import LENGTH
 from tsneural.arg.trees.site_check import AS_GIVEN, NEITHER, SWAPPED, SiteCheck, site_features
 from tsneural.data.variants.records import MISSING
 from tsneural.nn.training import Step
@@ -16,10 +15,7 @@ SITES_PER_STEP = 1024
 
 
 def label_sites(predictions: Predictions, example: Example) -> dict[str, np.ndarray]:
-    sites, simulation = example.sites, example.simulation
-    positions = LENGTH - sites.position[1:-1] if example.reverse else sites.position[1:-1]
-    rows = np.searchsorted(simulation.positions, positions - 1e-7)
-    clean = np.unpackbits(simulation.genotypes[rows], axis=1)[:, example.haplotypes]
+    sites, clean = example.sites, example.clean
     as_given, swapped = (
         np.all((sites.calls == truth) | (sites.calls == MISSING), 1) for truth in (clean, 1 - clean)
     )

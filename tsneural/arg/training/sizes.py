@@ -1,128 +1,34 @@
 """Training the size-history decoder on what stages 1 to 3 infer, so that it learns their bias.
 
 Inferring a long genealogy for every training history would take days. So short pieces are inferred, a
-``Response`` learns from them how inferred coalescence times follow true ones, and their residuals give the
-noise. Together these give the summary of any amount of data from any history.
+``Response`` learns from them how inferred summaries follow true ones, and their residuals give the noise.
+Together these give the summary of any amount of data, from any history and with any flaws. The decoder is
+not told the flaws, so its bands widen wherever they could pass for a change of size.
 """
 
+import functools
 from typing import NamedTuple
 
-import msprime
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tsneural.arg.network import Mainspring
-from tsneural.arg.pairs.layers import mlp
-from tsneural.arg.sites import allele_counts
 from tsneural.arg.sizes.decoder import MAX_AMOUNT, MIN_AMOUNT, TIMES, SizeDecoder
-from tsneural.arg.sizes.summary import (
-    LOG_TIME_GRID,
-    NUM_STATISTICS,
-    Summary,
-    relative_spectrum,
-    setting_of,
-    spread_over,
-)
+from tsneural.arg.sizes.summary import LOG_TIME_GRID, PAIR_TIMES, SIGNS, SPECTRUM, Summary, setting_of
 from tsneural.arg.training import histories
-from tsneural.arg.training.examples import draw_example
-from tsneural.arg.training.simulation import simulate
-from tsneural.arg.trees.assembly import PAIRS
-from tsneural.arg.trees.constrain import constrain
-from tsneural.nn.training import Step
+from tsneural.arg.training.flaws import Flaws, draw_flaws, draw_partners
+from tsneural.arg.training.pieces import draw_history, expected_statistics
+from tsneural.arg.training.response import Response, conditions_of, response_loss
+from tsneural.nn.devices import seeded_torch
+from tsneural.nn.training import Step, train
 
-PIECE_SITES = 2000
-PIECE_SAMPLE_SIZES = (2, 4, 6, 10, 16, 20, 26, 32, 42, 54, 100)
-PIECE_CHANCES = np.array([4, 6, 7, 12, 14, 14, 12, 12, 9, 8, 2]) / 100
-NUM_BINS = len(LOG_TIME_GRID)
+NUM_RESPONSES = 4  # each fitted to a resample of the pieces, so that they differ by about their error
 NUM_NEIGHBOURS = 48  # pieces of a similar setting, whose residuals are mixed into one draw of noise
-# Relative errors that no amount of data removes: those of the response, and of real spectra.
-ERROR_FLOOR = np.where(np.arange(NUM_STATISTICS) < NUM_BINS, 0.03, 0.012)
+SUBSET_WEIGHT = 0.3  # how often a part of a sample is summarised, against the whole
+# Errors that no amount of data removes: relative ones of the pair times and spectrum, then of the signs.
+ERROR_FLOOR = np.repeat([0.03, 0.012, 0.06, 0.04, 0.04, 0.003], [24, 8, 1, 1, 1, 1])
+RECENT_ERROR = 0.06  # shared by the youngest bins, which real phasing moves in its own way
 BATCH = 256
-
-_FINE_GRID = np.linspace(LOG_TIME_GRID[0] - 0.2, LOG_TIME_GRID[-1] + 0.2, 140)
-
-
-def expected_statistics(sizes: np.ndarray, n: int, time_unit: float) -> np.ndarray:
-    """The mean of a summary's statistics over the true genealogies of a history."""
-    shares = -np.diff(histories.survival(sizes, time_unit * np.exp(_FINE_GRID)), prepend=1, append=0)
-    middles = np.concatenate([_FINE_GRID[:1], (_FINE_GRID[1:] + _FINE_GRID[:-1]) / 2, _FINE_GRID[-1:]])
-    branches = histories.spectrum_weights(n) @ histories.first_coalescence_times(sizes, n)
-    return np.concatenate(
-        [spread_over(LOG_TIME_GRID, middles, shares), relative_spectrum(branches / (2 * time_unit))]
-    )
-
-
-def _draw_history(rng: np.random.Generator, scatter: float) -> tuple[np.ndarray, float]:
-    """Sizes, and a unit of time that is off by ``scatter``, as one estimated from diversity would be."""
-    sizes = histories.random_sizes(rng)
-    return sizes, histories.first_coalescence_times(sizes, 2)[0] * rng.lognormal(0, scatter)
-
-
-def infer_piece(model: Mainspring, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Simulate a piece of genome from a random history; give its expected, true and inferred statistics."""
-    sizes, time_unit = _draw_history(rng, 0.2)
-    n = int(rng.choice(PIECE_SAMPLE_SIZES, p=PIECE_CHANCES))
-    demography = histories.demography_of([sizes], np.empty(0))
-    simulation = simulate(
-        demography, [msprime.SampleSet(n, population=0, ploidy=1)], PIECE_SITES * min(n, 10) // 10, rng
-    )
-    example = draw_example(simulation, n, rng, time_unit=time_unit)
-    sites = example.sites
-    genealogy, log_time, *_ = model(sites)
-    weights = genealogy.node_sums[:, PAIRS] + 1e-9
-    log_time = constrain(log_time, weights, genealogy.edges)
-    probes = np.interp((np.arange(400) + 0.5) / 400 * sites.mutation[-1], sites.mutation, sites.position)
-    true_times = example.truth(probes)[1].ravel()
-    derived, called = allele_counts(sites.calls)
-    spectrum = np.bincount(np.round(derived / called * n).astype(int).clip(1, n - 1), minlength=n)[1:]
-    inferred = spread_over(LOG_TIME_GRID, log_time, weights / weights.sum())
-    return {
-        "expected": expected_statistics(sizes, n, time_unit)[None],
-        "true": spread_over(LOG_TIME_GRID, true_times, np.full(len(true_times), 1 / len(true_times)))[None],
-        "inferred": np.concatenate([inferred, relative_spectrum(spectrum / sites.mutation[-1])])[None],
-        "setting": setting_of(n, sites.crossovers_per_mutation, sites.polarised.mean())[None],
-        "amount": sites.mutation[-1:],
-        "n": np.array([n]),
-    }
-
-
-class Response(nn.Module):
-    """Where the pairs of each true time are inferred to be, given the history and the setting.
-
-    It is linear in the true histogram, so it holds for the mean over any number of pieces.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.context = mlp(NUM_BINS + 3, 48, 16)
-        self.kernel = nn.Linear(16, NUM_BINS * NUM_BINS)
-        self.tilt = nn.Linear(16, NUM_BINS)
-        nn.init.zeros_(self.kernel.weight)
-
-    def forward(self, true: Tensor, expected: Tensor, setting: Tensor) -> Tensor:
-        context = self.context(torch.cat([6 * expected.sqrt() - 1, setting], dim=-1))
-        bins = torch.arange(NUM_BINS, device=true.device)
-        band = -0.8 * (bins[:, None] - bins).abs()
-        logits = band + self.kernel(context).unflatten(-1, band.shape) + self.tilt(context)[:, None]
-        return (true[:, None] @ logits.softmax(-1))[:, 0]
-
-    @torch.no_grad()
-    def mean_statistics(self, expected: np.ndarray, setting: np.ndarray) -> np.ndarray:
-        pairs, setting_ = (torch.tensor(x, dtype=torch.float32) for x in (expected[:, :NUM_BINS], setting))
-        parts = [self(a, a, b) for a, b in zip(pairs.split(4096), setting_.split(4096), strict=True)]
-        return np.hstack([torch.cat(parts).numpy(), expected[:, NUM_BINS:]])
-
-
-def response_loss(response: Response, pieces: dict[str, np.ndarray], step: Step) -> Tensor:
-    rows = step.rng.integers(len(pieces["n"]), size=BATCH)
-    true, expected, inferred, setting = (
-        torch.tensor(pieces[name][rows, :NUM_BINS], dtype=torch.float32)
-        for name in ("true", "expected", "inferred", "setting")
-    )
-    predicted = response(true, expected, setting)
-    deviance = torch.xlogy(inferred, inferred) - inferred * (predicted + 1e-9).log()
-    return deviance.sum(-1).mean()
 
 
 class Bank(NamedTuple):
@@ -130,35 +36,76 @@ class Bank(NamedTuple):
 
     log_sizes: np.ndarray
     means: Summary
-    piece: np.ndarray  # the piece whose setting each history takes
+    piece: np.ndarray  # the piece whose sample and genetic map each history takes
     neighbours: np.ndarray  # (pieces, NUM_NEIGHBOURS)
     residuals: np.ndarray  # of each piece, scaled to a mean of 1 and an amount of 1
 
 
-def fill_bank(
-    response: Response, pieces: dict[str, np.ndarray], count: int, rng: np.random.Generator
-) -> Bank:
-    setting = pieces["setting"]
-    means = response.mean_statistics(pieces["expected"], setting)
-    residuals = (pieces["inferred"] - means) * np.sqrt(pieces["amount"][:, None] / (means + 1e-4))
-    scaled = np.column_stack([2 * setting[:, 0], setting[:, 1]])
-    neighbours = np.array(
-        [np.argsort(np.square(scaled - row).sum(axis=1))[:NUM_NEIGHBOURS] for row in scaled]
+def fit_responses(pieces: dict[str, np.ndarray], num_steps: int, random_seed: int) -> list[Response]:
+    responses, count = [], len(pieces["amount"])
+    for seed in np.random.default_rng(random_seed).integers(2**31, size=NUM_RESPONSES).tolist():
+        with seeded_torch(seed):
+            responses.append(Response())
+        rows = np.random.default_rng(seed).integers(count, size=count)
+        loss = functools.partial(response_loss, responses[-1], pieces, rows)
+        train(
+            responses[-1],
+            loss,
+            num_steps=num_steps,
+            random_seed=seed,
+            weight_decay=0.3,
+            description="response",
+        )
+    return responses
+
+
+def fill_bank(pieces: dict[str, np.ndarray], count: int, response_steps: int, random_seed: int) -> Bank:
+    known = pieces["setting"]
+    pieces = pieces | {"conditions": conditions_of(known, pieces["flaws"], pieces["ruggedness"])}
+    responses = fit_responses(pieces, response_steps, random_seed)
+    means = np.mean([each.mean_statistics(pieces["expected"], pieces["conditions"]) for each in responses], 0)
+    residuals = (pieces["statistics"] - means) * np.sqrt(pieces["amount"][:, None]) / _noise_scale(means)
+    log_ratio = known[:, 1] + Flaws(*pieces["flaws"].T).map_error  # as simulated
+    scaled = np.column_stack([2 * known[:, 0], log_ratio, known[:, 4]])
+    neighbours = np.array([np.argsort(np.square(scaled - row).sum(1))[:NUM_NEIGHBOURS] for row in scaled])
+
+    rng = np.random.default_rng(random_seed)
+    weights = np.where(np.equal(*pieces["sample"].T), 1, SUBSET_WEIGHT)
+    piece = rng.choice(len(known), count, p=weights / weights.sum())
+    amount = MIN_AMOUNT * (MAX_AMOUNT / MIN_AMOUNT) ** (rng.random(count) ** 0.6)
+    rows = zip(*pieces["sample"][piece].T.tolist(), log_ratio[piece], amount, strict=True)
+    cases = (_draw_case(n, total, ratio, size, rng) for n, total, ratio, size in rows)
+    log_sizes, expected, setting, flaws = map(np.array, zip(*cases, strict=True))
+    conditions = conditions_of(setting, flaws, pieces["ruggedness"][piece])
+    parts = zip(responses, *(np.array_split(x, NUM_RESPONSES) for x in (expected, conditions)), strict=True)
+    statistics = np.concatenate([response.mean_statistics(*part) for response, *part in parts])
+    return Bank(log_sizes, Summary(statistics, setting, amount), piece, neighbours, residuals)
+
+
+def _draw_case(
+    n: int, num_inferred: int, log_ratio: float, amount: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Flaws]:
+    """A history's ln sizes and expected statistics, and a setting and flaws to go with them."""
+    partners = draw_partners(num_inferred, rng)
+    flaws = draw_flaws(partners, rng, thinned=False)
+    sizes, time_unit = draw_history(rng, min(0.03 + 4 / np.sqrt(amount), 0.5), flaws)
+    starts = histories.EPOCH_STARTS
+    ages = np.log(np.maximum(starts, 15)) + np.log(starts[2] / starts[1]) / 2
+    paired = np.mean(partners != np.arange(num_inferred))
+    return (
+        np.interp(np.log(TIMES * time_unit), ages, np.log(sizes / time_unit)),
+        expected_statistics(sizes, n, time_unit, flaws),
+        setting_of(n, num_inferred, np.exp(log_ratio - flaws.map_error), 1 - flaws.unknown_ancestors, paired),
+        flaws,
     )
 
-    piece = rng.integers(len(setting), size=count)
-    amount = MIN_AMOUNT * (MAX_AMOUNT / MIN_AMOUNT) ** (rng.random(count) ** 0.75)
-    ages = (
-        np.log(np.maximum(histories.EPOCH_STARTS, 15))
-        + np.log(histories.EPOCH_STARTS[2] / histories.EPOCH_STARTS[1]) / 2
-    )
-    log_sizes, expected = np.empty((count, len(TIMES))), np.empty((count, NUM_STATISTICS))
-    for row in range(count):
-        sizes, time_unit = _draw_history(rng, min(0.03 + 4 / np.sqrt(amount[row]), 0.5))
-        log_sizes[row] = np.interp(np.log(TIMES * time_unit), ages, np.log(sizes / time_unit))
-        expected[row] = expected_statistics(sizes, int(pieces["n"][piece[row]]), time_unit)
-    summary = Summary(response.mean_statistics(expected, setting[piece]), setting[piece], amount)
-    return Bank(log_sizes, summary, piece, neighbours, residuals)
+
+def _noise_scale(means: np.ndarray, extra: float | None = None) -> np.ndarray:
+    """Counts vary as their root, and signs alike at any level."""
+    scale = np.ones_like(means)
+    counts = means[:, : SPECTRUM.stop]
+    scale[:, : SPECTRUM.stop] = np.sqrt(counts + 1e-4 if extra is None else counts * (counts + extra))
+    return scale
 
 
 def size_loss(decoder: SizeDecoder, bank: Bank, step: Step) -> Tensor:
@@ -168,9 +115,12 @@ def size_loss(decoder: SizeDecoder, bank: Bank, step: Step) -> Tensor:
     residuals = bank.residuals[bank.neighbours[bank.piece[rows]]]
     mixed = (rng.normal(size=(BATCH, 1, residuals.shape[1])) @ residuals)[:, 0] / np.sqrt(residuals.shape[1])
     # Bins that few pairs reach are the least well known.
-    floor = ERROR_FLOOR * np.sqrt(means * (means + 0.01)) * rng.normal(size=means.shape)
-    statistics = np.maximum(means + mixed * np.sqrt((means + 1e-4) / amount[:, None]) + floor, 0)
-    statistics[:, :NUM_BINS] /= statistics[:, :NUM_BINS].sum(axis=1, keepdims=True) + 1e-9
+    floor = ERROR_FLOOR * _noise_scale(means, 0.01) * rng.normal(size=means.shape)
+    statistics = means + mixed * _noise_scale(means) / np.sqrt(amount[:, None]) + floor
+    statistics[:, : SIGNS.start] = np.maximum(statistics[:, : SIGNS.start], 0)
+    youth = np.clip(-LOG_TIME_GRID / 2 - 0.7, 0, None)
+    statistics[:, PAIR_TIMES] *= np.exp(youth * rng.normal(0, RECENT_ERROR, (BATCH, 1)))
+    statistics[:, PAIR_TIMES] /= statistics[:, PAIR_TIMES].sum(axis=1, keepdims=True) + 1e-9
     mean, spread, context = decoder(Summary(statistics, setting, amount))
 
     # Constant stretches have no density, so they get some noise.

@@ -18,28 +18,30 @@ from tsneural.arg.training import sizes
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
 from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, label_nodes, probe
 from tsneural.arg.training.examples import Example, draw_example
+from tsneural.arg.training.flaws import draw_flaws, draw_partners
 from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, pair_loss
+from tsneural.arg.training.pieces import infer_piece
 from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
 from tsneural.arg.training.site_check import label_sites, site_loss
 from tsneural.arg.trees.dating import gamma_mean
 from tsneural.errors import InputError
 from tsneural.files import PathLike
-from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
+from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device
 from tsneural.nn.training import resolve_effort, train
 from tsneural.parallel import Checkpoint, job_seed, map_tasks
 
 # The work of each stage at an effort of 1.
 PLAN = {
     "simulations": 6000,
-    "pair_steps": 18000,
-    "site_examples": 800,
-    "site_steps": 5000,
-    "dating_examples": 1400,
-    "dating_steps": 2500,
-    "size_pieces": 2200,
-    "response_steps": 3000,
-    "size_histories": 60000,
-    "size_steps": 15000,
+    "pair_steps": 14000,
+    "site_examples": 1200,
+    "site_steps": 8000,
+    "dating_examples": 2000,
+    "dating_steps": 4000,
+    "size_pieces": 7500,
+    "response_steps": 4000,
+    "size_histories": 200000,
+    "size_steps": 25000,
     "test_examples": 100,
 }
 FINE_TUNING_EFFORT = 0.2
@@ -96,9 +98,12 @@ def train_mainspring(
         model = Mainspring(without=without, random_seed=seed)
     plan = {name: max(round(count * effort), 2) for name, count in PLAN.items()}
     plan["test_examples"] = PLAN["test_examples"]  # so that the errors of any two runs can be compared
-    origin = model.weights().checksum if fine_tuning else None
+    origin: dict[str, Any] = {"start": None}
+    if fine_tuning:
+        origin = {"start": model.weights().checksum, "start_settings": model.info.get("settings")}
     parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}
-    run = Run(model, plan, seed, resolve_device(device), checkpoint, parallel, 0.25 if fine_tuning else 1.0)
+    rate_scale = 0.25 if graph is not None else 0.6 if fine_tuning else 1.0
+    run = Run(model, plan, seed, resolve_device(device), checkpoint, parallel, rate_scale)
 
     simulations = run.simulate(plan["simulations"], seed, graph, samples)
     run.train_pairs(simulations)
@@ -106,8 +111,10 @@ def train_mainspring(
     run.train_dating(simulations)
     run.train_sizes()
     model.info = {
+        "reads_people": True,
         "settings": plan
-        | {"effort": effort, "random_seed": seed, "without": sorted(model.without), "start": origin}
+        | {"effort": effort, "random_seed": seed, "without": sorted(model.without)}
+        | origin
         | {"device": run.device.type, "bfloat16": has_fast_bfloat16(run.device)},
         "domain": {
             "graph": None if graph is None else demes.dumps(graph),
@@ -158,14 +165,7 @@ class Run:
 
     def train_sizes(self) -> None:
         pieces = _stacked(self._label(_size_piece, [None], "size_pieces"))
-        with seeded_torch(self.seed):
-            response = sizes.Response()
-        loss = functools.partial(sizes.response_loss, response, pieces)
-        # A fit with few examples and a small network, which is new in every run.
-        train(response, loss, num_steps=self.plan["response_steps"], random_seed=self.seed, weight_decay=0.3)
-        bank = sizes.fill_bank(
-            response, pieces, self.plan["size_histories"], np.random.default_rng(self.seed)
-        )
+        bank = sizes.fill_bank(pieces, self.plan["size_histories"], self.plan["response_steps"], self.seed)
         loss = functools.partial(sizes.size_loss, self.model.sizes, bank)
         self._train(self.model.sizes, loss, "size_steps", 3e-3, self._state())
 
@@ -243,7 +243,8 @@ def _stacked(examples: list[Arrays]) -> Arrays:
 
 
 def _draw(simulation: Simulation, rng: np.random.Generator) -> Example:
-    return draw_example(simulation, min(draw_sample_size(rng, late=True), simulation.num_haplotypes), rng)
+    partners = draw_partners(min(draw_sample_size(rng, late=True), simulation.num_haplotypes), rng)
+    return draw_example(simulation, partners, draw_flaws(partners, rng), rng)
 
 
 def _site_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
@@ -258,7 +259,7 @@ def _dating_example(model: Mainspring, simulation: Simulation, rng: np.random.Ge
 
 
 def _size_piece(model: Mainspring, _: Simulation, rng: np.random.Generator) -> Arrays:
-    return sizes.infer_piece(model, rng)
+    return infer_piece(model, rng)
 
 
 def _test_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:

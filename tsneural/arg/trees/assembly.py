@@ -26,6 +26,7 @@ class Genealogy(NamedTuple):
     node_sums: np.ndarray
     mutations: np.ndarray  # (mutations, 4): site, edge, new allele, spectrum bin; parents before children
     root_alleles: np.ndarray
+    edge_mutations: np.ndarray  # the number on each edge, with unphased singletons shared between two
 
 
 def assemble(sites: Sites, trusted: np.ndarray, predictions: Predictions) -> Genealogy:
@@ -47,15 +48,20 @@ def assemble(sites: Sites, trusted: np.ndarray, predictions: Predictions) -> Gen
     bins = spectrum_bins(n)
     edges, edge_above, node_sums = _join(trees, number[nodes], spans, kept.sum())
     mutations[:, 3], mutations[:, 1] = bins[trees.sizes[tree_of, slot_of]], edge_above[tree_of, slot_of]
-    return Genealogy(
-        edges, _edge_spans(trees, edge_above, spans, bins, len(edges)), node_sums, mutations, root_alleles
-    )
+    edge_spans = _edge_spans(trees, edge_above, spans, bins, len(edges))
+
+    rows, *carriers = sites.unphased_singletons()
+    leaves = edge_above[np.searchsorted(trees.starts, rows, side="right") - 1, carriers]
+    lengths = np.exp(node_sums[edges[leaves, 2], LOG_TIME] / node_sums[edges[leaves, 2], PAIRS])
+    counts = np.bincount(mutations[~np.isin(mutations[:, 0], rows), 1], minlength=len(edges))
+    counts = counts + np.bincount(leaves.ravel(), (lengths / lengths.sum(axis=0)).ravel(), len(edges))
+    return Genealogy(edges, edge_spans, node_sums, mutations, root_alleles, counts)
 
 
 def _drift_tolerance(sites: Sites) -> float:
     """Nodes last longer where crossovers are rare, and in large samples, whose branches are short."""
     return float(
-        np.clip(0.26 * (sites.num_haplotypes / 50) ** 0.5 / sites.crossovers_per_mutation**0.4, 0.12, 0.8)
+        np.clip(0.24 * (sites.num_haplotypes / 50) ** 0.6 / sites.crossovers_per_mutation**0.4, 0.12, 0.8)
     )
 
 

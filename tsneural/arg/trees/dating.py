@@ -38,7 +38,7 @@ def describe(genealogy: Genealogy, n: int) -> DatingGraph:
     span, pairs = (np.maximum(sums[:, column], 1e-9) for column in (assembly.SPAN, assembly.PAIRS))
     log_time = sums[:, assembly.LOG_TIME] / pairs
     scatter = np.sqrt(np.maximum(sums[:, assembly.LOG_TIME_SQUARED] / pairs - log_time**2, 0))
-    mutations = np.bincount(genealogy.mutations[:, 1], minlength=len(links))
+    mutations = genealogy.edge_mutations
     edge_span = genealogy.edge_spans.sum(axis=1)
     is_ancestor = np.arange(len(sums)) >= n
     time = np.exp(log_time) * is_ancestor

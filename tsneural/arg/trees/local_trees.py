@@ -9,12 +9,12 @@ from tsneural.arg.trees.linkage import choose_constraints, count_changes, lay_ou
 from tsneural.arg.trees.site_check import unfold
 from tsneural.jit import jit
 
-SITES_AHEAD, SITES_BEHIND = 12, 8  # a new tree also fits these, as far as they agree
-SLACK = 0.3  # a pair keeps its ln time from the last tree while the prediction is this close
+SITES_AHEAD, SITES_BEHIND = 4, 7  # a new tree also fits these, as far as they agree
+SLACK = 0.1  # a pair keeps its ln time from the last tree while the prediction is this close
 # The share of a difference that a pair follows in one block: at least the first number, and more by the
 # second for each unit of the chance that its ancestor changed.
-FORWARD_PULL = (0.3, 5.0)
-BACKWARD_PULL = (0.03, 2.0)
+FORWARD_PULL = (0.6, 5.0)
+BACKWARD_PULL = (0.1, 3.5)
 
 
 class LocalTrees(NamedTuple):

@@ -7,9 +7,8 @@ from tsneural.arg.trees.local_trees import LocalTrees
 from tsneural.jit import jit
 
 KEY_STEP = 1e-6
-KEY_TOLERANCE = (
-    1.3  # keys that strayed further from the times would put the graph in an order that no dates fit
-)
+# Keys that strayed further from the times would put the graph in an order that no dates fit.
+KEY_TOLERANCE = 0.85
 KEY_ROOM = 0.005  # left around a new key where possible, for later nodes to fit in
 
 

@@ -30,7 +30,9 @@ class SiteCheck(nn.Sequential):
         features = torch.from_numpy(site_features(sites, predictions)).to(next(self.parameters()).device)
         chance = self(features).softmax(-1).cpu().numpy()
         doubt = 1 - (1 - DOUBT) * min(WELL_TRAINED / sites.num_haplotypes, 1) ** 2
-        return chance[:, SWAPPED] > chance[:, AS_GIVEN], chance[:, NEITHER] < doubt
+        swapped = chance[:, SWAPPED] > chance[:, AS_GIVEN]
+        swapped[sites.unphased_singletons()[0]] = False  # turned round, their phase would shape the trees
+        return swapped, chance[:, NEITHER] < doubt
 
 
 def allele_bits(calls: np.ndarray) -> np.ndarray:
@@ -41,9 +43,10 @@ def allele_bits(calls: np.ndarray) -> np.ndarray:
 
 def site_features(sites: Sites, predictions: Predictions) -> np.ndarray:
     """How each site sits in the predicted times and among its neighbours, and how the others do."""
-    fit = _fit_to_times(sites.calls, predictions.log_time)
-    conflicts = _conflicts(allele_bits(sites.calls), sites.recombination[1:-1])
-    derived, called = allele_counts(sites.calls)
+    calls = sites.with_singletons_on(both=False)
+    fit = _fit_to_times(calls, predictions.log_time)
+    conflicts = _conflicts(allele_bits(calls), sites.recombination[1:-1])
+    derived, called = allele_counts(calls)
     n = sites.num_haplotypes
     own = [
         np.log(derived) - 1,

@@ -1,0 +1,75 @@
+"""Haplotypes that lack calls over a long stretch. Nothing places them there, so the trees leave them out."""
+
+import itertools
+
+import numpy as np
+
+from tsneural.arg.pairs.features import BLOCK
+from tsneural.arg.pairs.pair_network import Predictions
+from tsneural.data.variants.records import MISSING
+
+MIN_GAP_SITES = 100  # a shorter run of missing calls is filled in from the trees
+TWIN_DROP = 0.3  # in ln time
+
+
+def long_gaps(calls: np.ndarray) -> np.ndarray:
+    """Rows of haplotype, first site and last site + 1, in order."""
+    rows = [np.empty((0, 3), int)]
+    for haplotype in np.flatnonzero(calls.min(axis=0) == MISSING):
+        ends = np.flatnonzero(np.diff(calls[:, haplotype] == MISSING, prepend=False, append=False))
+        runs = ends.reshape(-1, 2)
+        runs = runs[np.diff(runs)[:, 0] >= min(MIN_GAP_SITES, len(calls))]
+        rows.append(np.column_stack([np.full(len(runs), haplotype), runs]))
+    return np.concatenate(rows)
+
+
+def in_gaps(calls: np.ndarray) -> np.ndarray:
+    """Whether each call is in a long gap."""
+    inside = np.zeros(calls.shape, bool)
+    for haplotype, first, stop in long_gaps(calls):
+        inside[first:stop, haplotype] = True
+    return inside
+
+
+def make_twins(calls: np.ndarray, predictions: Predictions) -> None:
+    """Give each haplotype in a gap the predictions of one that has calls, so that it bends no one's tree."""
+    absent = in_gaps(calls)[::BLOCK]
+    if not absent.any():
+        return
+    n = calls.shape[1]
+    first, second = np.triu_indices(n, 1)
+    number = np.zeros((n, n), int)
+    number[first, second] = number[second, first] = np.arange(len(first))
+    changes = 1 + np.flatnonzero((absent[1:] != absent[:-1]).any(axis=1))
+    for start, stop in itertools.pairwise([0, *changes, len(absent)]):
+        lost, present = np.flatnonzero(absent[start]), np.flatnonzero(~absent[start])
+        model = np.arange(n)
+        model[lost] = present[lost % len(present)]
+        for field in predictions[:3]:
+            field[start:stop] = field[start:stop, number[model[first], model[second]]]
+        log_time = predictions.log_time[start:stop]
+        for pair in np.flatnonzero(model[first] == model[second]):
+            twin = model[first[pair]]
+            log_time[:, pair] = log_time[:, number[twin, present[present != twin]]].min(axis=1) - TWIN_DROP
+
+
+def cut_gaps(edges: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Return the edges (first site, last site + 1, parent, child) without the parts in a child's gap."""
+    parts = [edges[~np.isin(edges[:, 3], gaps[:, 0])]]
+    for haplotype in np.unique(gaps[:, 0]):
+        own = edges[edges[:, 3] == haplotype]
+        left, right, source = outside(gaps[gaps[:, 0] == haplotype, 1:], own[:, 0], own[:, 1])
+        parts.append(np.column_stack([left, right, own[source, 2:]]).astype(edges.dtype))
+    return np.concatenate(parts)
+
+
+def outside(
+    holes: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pieces of intervals that lie in no hole, in order: left, right, and which interval each is from."""
+    starts, ends = np.concatenate([[-np.inf], holes.ravel(), [np.inf]]).reshape(-1, 2).T
+    first = np.searchsorted(ends, left, side="right")
+    counts = np.searchsorted(starts, right) - first
+    interval = np.repeat(np.arange(len(left)), counts)
+    stretch = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+    return np.maximum(left[interval], starts[stretch]), np.minimum(right[interval], ends[stretch]), interval
