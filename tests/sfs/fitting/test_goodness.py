@@ -74,6 +74,13 @@ def test_without_blocks_linkage_is_not_blamed_on_the_model():
     assert blind.dispersion == pytest.approx(5, rel=0.4)
 
 
+def test_projected_counts_are_said_to_soften_the_test():
+    data = poisson_sample(exact(), 1)
+    whole, projected = (fit(MODEL, data, uL=1, projection=sizes, **QUICK) for sizes in (None, [5, 4]))
+    assert projected.goodness_of_fit().dispersion < 0.5
+    assert "strict test" in projected.summary() and "strict test" not in whole.summary()
+
+
 def test_a_model_with_a_parameter_for_each_entry_cannot_be_tested():
     graph = epochs([1e4, 2e4], [3000])
     model = Model(graph, options(old="demes.A.epochs.0.start_size", new="demes.A.epochs.1.start_size"))

@@ -135,7 +135,7 @@ class Fit:
         """Test whether the residuals are larger than chance, allowing for linkage and for the parameters.
 
         Returns:
-            A ``Goodness``, with the ``p_value``, the ``verdict``, the ``worst`` entries and all ``residuals``.
+            A ``Goodness``, with the ``p_value``, a ``verdict``, the ``worst`` entries and all ``residuals``.
 
         Example:
             >>> fit.goodness_of_fit().p_value

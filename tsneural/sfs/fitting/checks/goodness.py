@@ -50,6 +50,7 @@ class Goodness:
         worst: the entries with the largest residuals.
         residuals: in standard deviations and in the data's shape, with NaN under their mask.
         axes: the deme of each axis.
+        is_lenient: whether projected counts, which vary less than whole sites do, were tested as whole.
 
     Example:
         >>> goodness = fit.goodness_of_fit()
@@ -62,6 +63,7 @@ class Goodness:
     worst: list[WorstEntry]
     residuals: np.ndarray
     axes: list[str]
+    is_lenient: bool
 
     @property
     def misfits(self) -> bool:
@@ -82,7 +84,8 @@ class Goodness:
         if math.isnan(self.p_value):
             return f"{self.verdict}: the model has a parameter for each entry"
         p_value = f"p = {self.p_value:.2g}" if self.p_value > 1e-10 else "p < 1e-10"
-        return f"{self.verdict} ({p_value}, {self.method})"
+        caveat = "; on projected counts only blocks or bootstraps give a strict test"
+        return f"{self.verdict} ({p_value}, {self.method}{caveat * (self.is_lenient and not self.misfits)})"
 
     def note(self) -> str:
         """Return what a plain misfit means for the user."""
@@ -177,6 +180,7 @@ def goodness(
         worst,
         whole,
         list(objective.source.samples),
+        resamples is None and bool((likelihood.counts % 1).any()),
     )
 
 
