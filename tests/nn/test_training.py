@@ -1,10 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from tsneural import InputError
 from tsneural.nn import Weights, training
+from tsneural.nn.batches import drawn_ahead
 from tsneural.nn.devices import resolve_device, seeded_torch, torch_threads
+from tsneural.nn.muon import StackedMuon
 
 
 def fit_sine(*, stop_at=None, scale=1.0, seen=None, **options):
@@ -50,6 +54,32 @@ def test_a_checkpoint_of_another_job_or_a_damaged_one_is_not_used(tmp_path):
         path.write_bytes(path.read_bytes()[:-5])
     fit_sine(checkpoint=tmp_path, identity="first", seen=seen)
     assert seen == 2 * list(range(20))
+
+
+def test_batches_depend_on_neither_the_workers_nor_the_first_step():
+    def draw(rng, done):
+        return {"noise": rng.normal(size=3), "done": np.array([done])}
+
+    before, cpu = torch.get_rng_state(), torch.device("cpu")
+    whole = list(drawn_ahead(draw, range(8), 1, cpu, 0))
+    torch.testing.assert_close(list(drawn_ahead(draw, range(3, 8), 1, cpu, 2)), whole[3:], rtol=0, atol=0)
+    assert whole[4]["done"] == 0.5 and len({batch["noise"][0].item() for batch in whole}) == 8
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_stacked_muon_takes_torchs_steps():
+    with seeded_torch(1):
+        theirs = [torch.zeros(shape, requires_grad=True) for shape in ((16, 40), (48, 12), (20, 20))]
+        ours = copy.deepcopy(theirs)
+        pairs = (StackedMuon, ours), (torch.optim.Muon, theirs)
+        optimisers = [muon(matrices, 0.1, 0.5, adjust_lr_fn="match_rms_adamw") for muon, matrices in pairs]
+        for used in (3, 2, 3):  # one step leaves a matrix out
+            for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+                a.grad = b.grad = torch.randn_like(a) if index < used else None
+            for optimiser in optimisers:
+                optimiser.step()
+    for a, b in zip(ours, theirs, strict=True):
+        assert (a - b).norm() < 0.03 * b.norm()  # bfloat16 rounds differently
 
 
 def test_divergence_is_reported():

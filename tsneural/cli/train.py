@@ -26,6 +26,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--samples", type=per_deme(int), metavar="A=20,B=16", help="genomes to simulate; default: 64"
     )
     parser.add_argument("--start", type=Path, metavar="WEIGHTS", help="go on from these weights")
+    parser.add_argument("--only", metavar="STAGE", help="train one stage of them again, such as sizes")
+    parser.add_argument(
+        "--batch-scale",
+        type=int,
+        metavar="N",
+        help="scales the examples in a step; default: 1, or 24 on a GPU",
+    )
     parser.add_argument(
         "--without",
         action="append",
@@ -67,6 +74,8 @@ def run_mainspring(args: argparse.Namespace) -> None:
         "graph": args.demes,
         "samples": args.samples,
         "start": args.start,
+        "only": args.only,
+        "batch_scale": args.batch_scale,
         "without": tuple(args.without),
     }
     error = _train(args, train_mainspring, **options)

@@ -1,6 +1,7 @@
 """The one training loop: Muon for matrices, AdamW for the rest, and a rate that decays to zero."""
 
 import dataclasses
+import itertools
 import logging
 import time
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from tqdm.auto import tqdm
 
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
+from tsneural.nn.batches import Batch, Draw, drawn_ahead
 from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
+from tsneural.nn.muon import StackedMuon
 from tsneural.nn.weights import Weights, load_weights, save_weights
 
 logger = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ class Step:
     fraction: float
     rng: np.random.Generator
     device: torch.device
+    batch: Batch
 
 
 def train(
@@ -40,6 +44,8 @@ def train(
     *,
     num_steps: int,
     random_seed: int,
+    draw: Draw | None = None,
+    num_workers: int = 0,
     learning_rate: float = 4e-3,
     weight_decay: float = 0.01,
     device: Device | None = None,
@@ -51,6 +57,7 @@ def train(
 ) -> np.ndarray:
     """Train ``module`` in place on ``device``, leave it in evaluation mode, and return each step's loss.
 
+    ``draw`` makes each step's ``batch``, ahead of time if there are ``num_workers`` processes for it.
     ``bfloat16`` turns on autocast where the hardware has it. With a ``checkpoint`` folder, a run that was
     interrupted goes on exactly where it last saved. ``identity`` is JSON data for whatever else the
     losses depend on, so that another job's checkpoint is never taken for this one's.
@@ -69,8 +76,10 @@ def train(
         losses = _restore(path, module, optimisers)
     saved_at = time.monotonic()
     steps = range(len(losses), num_steps)
-    for index in tqdm(steps, description, num_steps, initial=len(losses)) if progress else steps:
-        step = Step(index, index / num_steps, np.random.default_rng([random_seed, index]), device)
+    batches = drawn_ahead(draw, steps, random_seed, device, num_workers) if draw else itertools.repeat({})
+    indices = tqdm(steps, description, num_steps, initial=len(losses)) if progress else steps
+    for index, batch in zip(indices, batches, strict=False):
+        step = Step(index, index / num_steps, np.random.default_rng([random_seed, index]), device, batch)
         with (
             seeded_torch(int(step.rng.integers(2**62)), device),
             torch.autocast(device.type, torch.bfloat16, enabled=bfloat16),
@@ -98,7 +107,8 @@ def _optimisers(module: torch.nn.Module, rate: float, weight_decay: float) -> li
         (matrices if wide else others).append(parameter)
     optimisers: list[torch.optim.Optimizer] = []
     if matrices:
-        optimisers.append(torch.optim.Muon(matrices, rate, weight_decay, adjust_lr_fn="match_rms_adamw"))
+        muon = StackedMuon if matrices[0].is_cuda else torch.optim.Muon
+        optimisers.append(muon(matrices, rate, weight_decay, adjust_lr_fn="match_rms_adamw"))
     if others:
         optimisers.append(torch.optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True))
     return optimisers

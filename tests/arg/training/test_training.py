@@ -6,11 +6,12 @@ import torch
 
 from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
-from tsneural.arg.training import histories, pieces, stages, train_mainspring
+from tsneural.arg.training import dating, histories, pieces, stages, train_mainspring
 from tsneural.arg.training.examples import draw_example
 from tsneural.arg.training.flaws import draw_flaws, draw_partners
 from tsneural.arg.training.simulation import pair_ancestors, simulate
 from tsneural.cli import main
+from tsneural.nn.training import Step
 
 SMALL_PLAN = dict.fromkeys(stages.PLAN, 3) | {"size_histories": 20}
 
@@ -67,6 +68,23 @@ def test_spoilt_examples_keep_their_clock():
     assert clock == pytest.approx(1, abs=0.12) and excess_age > 1.1
 
 
+def test_graphs_side_by_side_have_the_mean_of_their_losses():
+    rng, model = np.random.default_rng(3), Mainspring.load()
+    demography, samples = msprime.Demography.isolated_model([1e4]), [msprime.SampleSet(10, 0, ploidy=1)]
+    graphs = [
+        stages._dating_example(model, simulate(demography, samples, size, rng), rng) for size in (80, 300)
+    ]
+
+    def loss(graphs):
+        batch = dating.draw_graphs(graphs, 3, np.random.default_rng(1), 0)
+        step = Step(0, 0, rng, torch.device("cpu"), {name: torch.tensor(x) for name, x in batch.items()})
+        return dating.dating_loss(model.dating, 0.1, step).item()
+
+    chosen = np.random.default_rng(1).integers(2, size=3 * dating.GRAPHS_PER_STEP)
+    alone = np.array([loss([graph]) for graph in graphs])
+    assert np.ptp(chosen) and loss(graphs) == pytest.approx(alone[chosen].mean(), rel=1e-4)
+
+
 def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, short_case, capsys):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN)
     monkeypatch.setattr(pieces, "PIECE_SITES", 200)
@@ -99,14 +117,13 @@ def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, sho
 
 def test_fine_tuning_mends_a_network_that_dates_pairs_wrongly(monkeypatch, short_case):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"simulations": 10, "pair_steps": 40})
-    monkeypatch.setattr(pieces, "PIECE_SITES", 200)
     biased = Mainspring.load()
     with torch.no_grad():
         for parameter in biased.pairs.decoder.pair_head.parameters():
             parameter *= 0.4
-    tuned = train_mainspring(
-        graph=two_demes(), samples=8, start=biased, effort=1, random_seed=1, num_threads=1
-    )
+    options = {"effort": 1, "only": "pairs", "random_seed": 1, "num_threads": 1}
+    tuned = train_mainspring(graph=two_demes(), samples=8, start=biased, **options)
+    torch.testing.assert_close(tuned.dating.state_dict(), biased.dating.state_dict(), rtol=0, atol=0)
     before, after = (score(short_case.truth, infer(short_case, model=m), 50) for m in (biased, tuned))
     assert after["error"] < 0.8 * before["error"]
 
@@ -129,6 +146,8 @@ def test_training_from_scratch_records_what_it_left_out(tmp_path, monkeypatch):
         ({"samples": 10}, "demes graph"),
         ({"effort": 1e6}, "limit"),
         ({"graph": two_demes(), "without": ("copying",)}, "from scratch"),
+        ({"only": "sizes"}, "weights to start from"),
+        ({"batch_scale": 0}, "batch_scale"),
     ],
 )
 def test_bad_training_options_are_refused(options, message):

@@ -33,6 +33,13 @@ class Window(NamedTuple):
     partners: np.ndarray  # as in Sites
 
 
+def stack(windows: list[Window]) -> Window:
+    """Make a batch of windows that have the same shape and partners."""
+    return Window(
+        *(part[0][None] if len(part) == 1 else np.stack(part) for part in zip(*windows, strict=True))
+    )
+
+
 def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray | None = None) -> Window:
     """Describe ``num_tokens`` tokens from site ``start`` on, padding past the last site.
 

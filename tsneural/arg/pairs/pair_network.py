@@ -1,13 +1,14 @@
 """Stages 1 and 2 as one module, and its passage along a stretch of genome."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from tsneural.arg.pairs.encoder import Encoder
-from tsneural.arg.pairs.features import BLOCK, TOKEN, Window, read_window
+from tsneural.arg.pairs.features import BLOCK, TOKEN, read_window, stack
 from tsneural.arg.pairs.landmarks import MAX_FULL_HAPLOTYPES, choose_pairs
 from tsneural.arg.pairs.layers import PairList, pairs_of
 from tsneural.arg.pairs.people import People
@@ -36,14 +37,14 @@ class PairNetwork(nn.Module):
         self.decoder = TopologyDecoder(without)
 
     def forward(
-        self, windows: list[Window], temperature: float = FINAL_TEMPERATURE, pairs: PairList | None = None
+        self, windows: Sequence[Any], temperature: float = FINAL_TEMPERATURE, pairs: PairList | None = None
     ) -> Topology:
-        """The windows must have the same shape and partners, and by default describe all pairs."""
+        """Read a batch of windows, as ``stack`` gives it. By default they describe all pairs."""
         device = self.encoder.flanks.device
-        arrays = (part[0][None] if len(part) == 1 else np.stack(part) for part in zip(*windows, strict=True))
-        *batch, partners = [torch.from_numpy(array).to(device) for array in arrays]
+        *batch, partners = [torch.as_tensor(part, device=device) for part in windows]
         pairs = pairs_of(batch[1].shape[2], device) if pairs is None else pairs
-        return self.decoder(self.encoder(batch, pairs), pairs, People.of(partners[0], pairs), temperature)
+        people = People.of(partners[0], pairs)
+        return self.decoder(self.encoder(batch, pairs), pairs, people, temperature)
 
     @torch.inference_mode()
     def predict(self, sites: Sites, start: int, stop: int) -> Predictions:
@@ -62,12 +63,12 @@ class PairNetwork(nn.Module):
             source = slice((done - first) * per_token, (end - first) * per_token)
             target = slice(done * per_token, end * per_token)
             if n <= MAX_FULL_HAPLOTYPES:
-                result = self([read_window(sites, start + first * TOKEN, size)])
+                result = self(stack([read_window(sites, start + first * TOKEN, size)]))
                 by_pair[:, target] = _pair_fields(result, source)
             else:
                 choice = choose_pairs(sites, start + done * TOKEN, start + end * TOKEN)
                 window = read_window(sites, start + first * TOKEN, size, choice.members)
-                result = self([window], pairs=Sketch(choice, self.encoder.flanks.device))
+                result = self(stack([window]), pairs=Sketch(choice, self.encoder.flanks.device))
                 complete(_pair_fields(result, source), choice, by_pair, target.start)
             breakpoints[target] = result.breakpoint[0, source].sigmoid()
             signs[target] = result.signs[0]

@@ -19,6 +19,7 @@ class People(NamedTuple):
     paired: Tensor  # (n, 1): whether a haplotype has one
     across: Tensor  # (2, pairs): for (i, j), the pairs (partner of i, j) and (i, partner of j)
     exists: Tensor  # (2, pairs, 1)
+    any_paired: bool
 
     @classmethod
     def of(cls, partners: Tensor, pairs: PairList) -> Self:
@@ -26,7 +27,8 @@ class People(NamedTuple):
         i, j = pairs.ends()
         across = torch.stack([pairs.place_of(partners[i], j), pairs.place_of(i, partners[j])])
         exists = torch.stack([paired[i], paired[j]]) & (partners[i] != j)
-        return cls(partners, paired[:, None], across, exists[..., None].expand(-1, -1, NUM_VALUES).clone())
+        exists = exists[..., None].expand(-1, -1, NUM_VALUES).clone()
+        return cls(partners, paired[:, None], across, exists, bool(paired.any()))
 
 
 class _Cross(torch.autograd.Function):
@@ -53,7 +55,7 @@ class PartnerPairs(nn.Module):
         self.write = _silent(Convolution(NUM_VALUES, width))
 
     def forward(self, track: Tensor, people: People) -> Tensor:
-        if not people.paired.any():
+        if not people.any_paired:
             return track
         read = _Cross.apply(self.project(track.relu()).flatten(0, 1), people)
         return self.write(read.unflatten(0, track.shape[:2])).add_(track)

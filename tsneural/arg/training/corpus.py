@@ -15,8 +15,8 @@ from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.parallel import map_tasks
 
-SIMULATIONS_PER_TASK = 50
-NUM_SITES = 1000
+SIMULATIONS_PER_TASK = 25
+NUM_SITES = (600, 2200)
 MAX_GENOMES = 1000
 
 
@@ -81,10 +81,10 @@ def _simulate_batch(task: _Task) -> dict[str, np.ndarray]:
             demography, counts = msprime.Demography.from_demes(task.graph), list(task.samples.items())
         else:
             demography = random_demography(rng)
-            n = rng.choice([32, 64, 160], p=[0.55, 0.35, 0.1])
+            n = rng.choice([32, 64, 160], p=[0.4, 0.5, 0.1])
             shares = rng.dirichlet(np.full(demography.num_populations, 4))
             counts = list(enumerate(rng.multinomial(n, shares)))
         samples = [msprime.SampleSet(int(size), population=deme, ploidy=1) for deme, size in counts if size]
-        simulation = simulate(demography, samples, NUM_SITES, rng)
+        simulation = simulate(demography, samples, int(rng.integers(*NUM_SITES)), rng)
         arrays |= {f"{field}{index}": array for field, array in simulation._asdict().items()}
     return arrays

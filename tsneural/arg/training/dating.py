@@ -10,10 +10,11 @@ from tsneural.arg.training.simulation import pair_ancestors
 from tsneural.arg.trees.assembly import NUM_SPECTRUM_BINS, Genealogy
 from tsneural.arg.trees.dating import DatingGraph, DatingNetwork, describe
 from tsneural.arg.trees.gaps import in_gaps
+from tsneural.nn.batches import Batch
 from tsneural.nn.training import Step
 
 NUM_PROBES = 300
-GRAPHS_PER_STEP = 3
+GRAPHS_PER_STEP = 2
 SPECTRUM_WEIGHT = 0.002
 
 
@@ -48,32 +49,33 @@ def label_nodes(genealogy: Genealogy, example: Example, rng: np.random.Generator
     }
 
 
-def dating_loss(
-    network: DatingNetwork, graphs: list[dict[str, np.ndarray]], spectrum_weight: float, step: Step
-) -> Tensor:
-    chosen = step.rng.integers(len(graphs), size=GRAPHS_PER_STEP)
-    return torch.stack([_loss(network, graphs[i], spectrum_weight, step.device) for i in chosen]).mean()
+def draw_graphs(graphs: list[Batch], scale: int, rng: np.random.Generator, _: float) -> Batch:
+    """Draw some graphs, and put them side by side as one."""
+    chosen = [graphs[i] for i in rng.integers(len(graphs), size=scale * GRAPHS_PER_STEP)]
+    batch = {name: np.concatenate([graph[name] for graph in chosen]) for name in chosen[0]}
+    num_nodes, num_edges = (np.array([len(graph[name]) for graph in chosen]) for name in ("nodes", "edges"))
+    batch["links"] += np.repeat(num_nodes.cumsum() - num_nodes, num_edges)[:, None]
+    # Nodes at which few pairs meet count for more than their share.
+    weight = batch["truth"][:, 0] * np.exp(-0.8 * batch["nodes"][:, 6])
+    totals = np.add.reduceat(weight, num_nodes.cumsum() - num_nodes).clip(1e-9)
+    return batch | {
+        "weight": weight / np.repeat(totals, num_nodes) / len(chosen),
+        "graph_of_edge": np.repeat(np.arange(len(chosen)), num_edges),
+    }
 
 
-def _loss(
-    network: DatingNetwork, arrays: dict[str, np.ndarray], spectrum_weight: float, device: torch.device
-) -> Tensor:
-    log_time, shape = network(DatingGraph(*(arrays[field] for field in DatingGraph._fields)))
-    nodes, links, truth, edge_spans, observed = (
-        torch.as_tensor(arrays[name], device=device)
-        for name in ("nodes", "links", "truth", "edge_spans", "spectrum")
-    )
-    count, true_log_time, true_time = truth.T
-    weight = (
-        count * (-0.8 * nodes[:, 6]).exp()
-    )  # nodes at which few pairs meet count for more than their share
-    weight /= weight.sum()
+def dating_loss(network: DatingNetwork, spectrum_weight: float, step: Step) -> Tensor:
+    batch = step.batch
+    log_time, shape = network(DatingGraph(*(batch[field] for field in DatingGraph._fields)))
+    _, true_log_time, true_time = batch["truth"].T
     # The squared error sets the mean of ln time, as the gamma likelihood would, but is not led by outliers.
     rate = (shape.digamma() - log_time.detach().clamp(min=-9)).exp()
     surprise = shape.lgamma() - shape * rate.log() - shape * true_log_time + rate * true_time
-    loss = weight @ ((log_time - true_log_time).square() + 0.3 * surprise.clamp(max=50))
+    loss = batch["weight"] @ ((log_time - true_log_time).square() + 0.3 * surprise.clamp(max=50))
 
-    time = log_time.exp()
-    expected = (time[links[:, 0]] - time[links[:, 1]]).relu() @ edge_spans / 2 + 0.1
+    parent, child = (log_time.exp().index_select(0, end) for end in batch["links"].T)
+    observed = batch["spectrum"].view(-1, NUM_SPECTRUM_BINS)
+    on_edges = (parent - child).relu()[:, None] * batch["edge_spans"] / 2
+    expected = torch.full_like(observed, 0.1).index_add(0, batch["graph_of_edge"], on_edges)
     deviance = 2 * (torch.xlogy(observed, observed) - observed * (expected.log() + 1) + expected)
     return loss + spectrum_weight * deviance.mean()

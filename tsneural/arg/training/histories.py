@@ -65,14 +65,17 @@ def spectrum_weights(n: int) -> np.ndarray:
 
 
 def demography_of(sizes: list[np.ndarray], splits: np.ndarray, migration: float = 0.0) -> msprime.Demography:
-    """Demes with these sizes by epoch, of which all but the first split from the first."""
+    """Demes with these sizes by epoch, each of which splits from the one before it if that is older, or else
+    from the first.
+    """
     demography = msprime.Demography.island_model([deme[0] for deme in sizes], migration)
     for index, deme in enumerate(sizes):
         for start, size, previous in zip(EPOCH_STARTS[1:], deme[1:], deme, strict=False):
             if size != previous and (index == 0 or start < splits[index - 1]):
                 demography.add_population_parameters_change(start, initial_size=size, population=index)
     for index, time in enumerate(splits, start=1):
-        demography.add_mass_migration(time, source=index, dest=0, proportion=1)
+        parent = index - 1 if index > 1 and splits[index - 2] > time else 0
+        demography.add_mass_migration(time, source=index, dest=parent, proportion=1)
         for other in set(range(len(sizes))) - {index}:
             demography.add_symmetric_migration_rate_change(time, [index, other], 0)
     demography.sort_events()
@@ -81,7 +84,7 @@ def demography_of(sizes: list[np.ndarray], splits: np.ndarray, migration: float 
 
 def random_demography(rng: np.random.Generator) -> msprime.Demography:
     """One to three demes, with splits and sometimes migration."""
-    num_demes = rng.choice([1, 2, 3], p=[0.6, 0.22, 0.18])
+    num_demes = rng.choice([1, 2, 3], p=[0.5, 0.22, 0.28])
     splits = np.exp(rng.uniform(np.log(300), np.log(30_000), num_demes - 1))
     migration = np.exp(rng.uniform(np.log(2e-6), np.log(3e-4))) * (rng.random() < 0.5)
     sizes = [random_sizes(rng) * (rng.uniform(0.15, 1.2) if deme else 1) for deme in range(num_demes)]

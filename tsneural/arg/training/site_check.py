@@ -1,7 +1,6 @@
 """The examples and the loss that train the site check."""
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,6 +8,7 @@ from tsneural.arg.pairs.pair_network import Predictions
 from tsneural.arg.training.examples import Example
 from tsneural.arg.trees.site_check import AS_GIVEN, NEITHER, SWAPPED, SiteCheck, site_features
 from tsneural.data.variants.records import MISSING
+from tsneural.nn.batches import Batch
 from tsneural.nn.training import Step
 
 SITES_PER_STEP = 1024
@@ -28,6 +28,10 @@ def label_sites(predictions: Predictions, example: Example) -> dict[str, np.ndar
     }
 
 
-def site_loss(network: SiteCheck, features: Tensor, labels: Tensor, step: Step) -> Tensor:
-    rows = torch.from_numpy(step.rng.integers(len(labels), size=SITES_PER_STEP))
-    return functional.cross_entropy(network(features[rows].to(step.device)), labels[rows].to(step.device))
+def draw_sites(sites: Batch, scale: int, rng: np.random.Generator, _: float) -> Batch:
+    rows = rng.integers(len(sites["labels"]), size=scale * SITES_PER_STEP)
+    return {name: values[rows] for name, values in sites.items()}
+
+
+def site_loss(network: SiteCheck, step: Step) -> Tensor:
+    return functional.cross_entropy(network(step.batch["features"]), step.batch["labels"])

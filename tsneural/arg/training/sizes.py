@@ -7,20 +7,22 @@ not told the flaws, so its bands widen wherever they could pass for a change of 
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from tsneural.arg.sizes.decoder import MAX_AMOUNT, MIN_AMOUNT, TIMES, SizeDecoder
+from tsneural.arg.sizes.decoder import MAX_AMOUNT, MIN_AMOUNT, TIMES, SizeDecoder, inputs_of
 from tsneural.arg.sizes.summary import LOG_TIME_GRID, PAIR_TIMES, SIGNS, SPECTRUM, Summary, setting_of
 from tsneural.arg.training import histories
 from tsneural.arg.training.flaws import Flaws, draw_flaws, draw_partners
 from tsneural.arg.training.pieces import draw_history, expected_statistics
 from tsneural.arg.training.response import Response, conditions_of, response_loss
-from tsneural.nn.devices import seeded_torch
+from tsneural.nn.batches import Batch
+from tsneural.nn.devices import seeded_torch, torch_threads
 from tsneural.nn.training import Step, train
+from tsneural.parallel import map_tasks
 
 NUM_RESPONSES = 4  # each fitted to a resample of the pieces, so that they differ by about their error
 NUM_NEIGHBOURS = 48  # pieces of a similar setting, whose residuals are mixed into one draw of noise
@@ -28,7 +30,8 @@ SUBSET_WEIGHT = 0.3  # how often a part of a sample is summarised, against the w
 # Errors that no amount of data removes: relative ones of the pair times and spectrum, then of the signs.
 ERROR_FLOOR = np.repeat([0.03, 0.012, 0.06, 0.04, 0.04, 0.003], [24, 8, 1, 1, 1, 1])
 RECENT_ERROR = 0.06  # shared by the youngest bins, which real phasing moves in its own way
-BATCH = 256
+BATCH = 192
+HISTORIES_PER_TASK = 2000
 
 
 class Bank(NamedTuple):
@@ -41,45 +44,53 @@ class Bank(NamedTuple):
     residuals: np.ndarray  # of each piece, scaled to a mean of 1 and an amount of 1
 
 
-def fit_responses(pieces: dict[str, np.ndarray], num_steps: int, random_seed: int) -> list[Response]:
-    responses, count = [], len(pieces["amount"])
-    for seed in np.random.default_rng(random_seed).integers(2**31, size=NUM_RESPONSES).tolist():
-        with seeded_torch(seed):
-            responses.append(Response())
-        rows = np.random.default_rng(seed).integers(count, size=count)
-        loss = functools.partial(response_loss, responses[-1], pieces, rows)
-        train(
-            responses[-1],
-            loss,
-            num_steps=num_steps,
-            random_seed=seed,
-            weight_decay=0.3,
-            description="response",
-        )
-    return responses
-
-
-def fill_bank(pieces: dict[str, np.ndarray], count: int, response_steps: int, random_seed: int) -> Bank:
+def fill_bank(pieces: Batch, count: int, response_steps: int, random_seed: int, **parallel: Any) -> Bank:
     known = pieces["setting"]
     pieces = pieces | {"conditions": conditions_of(known, pieces["flaws"], pieces["ruggedness"])}
-    responses = fit_responses(pieces, response_steps, random_seed)
+    rng = np.random.default_rng(random_seed)
+    seeds = rng.integers(2**31, size=NUM_RESPONSES).tolist()
+    fit = functools.partial(_fit_response, pieces, response_steps)
+    responses = map_tasks(fit, seeds, holds_gil=True, description="responses", **parallel)
     means = np.mean([each.mean_statistics(pieces["expected"], pieces["conditions"]) for each in responses], 0)
     residuals = (pieces["statistics"] - means) * np.sqrt(pieces["amount"][:, None]) / _noise_scale(means)
     log_ratio = known[:, 1] + Flaws(*pieces["flaws"].T).map_error  # as simulated
     scaled = np.column_stack([2 * known[:, 0], log_ratio, known[:, 4]])
-    neighbours = np.array([np.argsort(np.square(scaled - row).sum(1))[:NUM_NEIGHBOURS] for row in scaled])
+    _, neighbours = KDTree(scaled).query(scaled, np.arange(min(NUM_NEIGHBOURS, len(scaled))) + 1)
 
-    rng = np.random.default_rng(random_seed)
     weights = np.where(np.equal(*pieces["sample"].T), 1, SUBSET_WEIGHT)
     piece = rng.choice(len(known), count, p=weights / weights.sum())
-    amount = MIN_AMOUNT * (MAX_AMOUNT / MIN_AMOUNT) ** (rng.random(count) ** 0.6)
-    rows = zip(*pieces["sample"][piece].T.tolist(), log_ratio[piece], amount, strict=True)
-    cases = (_draw_case(n, total, ratio, size, rng) for n, total, ratio, size in rows)
+    parts = np.array_split(piece, -(-count // HISTORIES_PER_TASK))
+    cases = pieces["sample"], log_ratio, pieces["ruggedness"]
+    tasks = [
+        (responses[index % NUM_RESPONSES], [column[part] for column in cases], own)
+        for index, (part, own) in enumerate(zip(parts, rng.spawn(len(parts)), strict=True))
+    ]
+    drawn = map_tasks(_draw_histories, tasks, holds_gil=True, description="histories", **parallel)
+    log_sizes, *summary = map(np.concatenate, zip(*drawn, strict=True))
+    return Bank(log_sizes, Summary(*summary), piece, neighbours, residuals.astype(np.float32))
+
+
+def _fit_response(pieces: Batch, num_steps: int, seed: int) -> Response:
+    with seeded_torch(seed):
+        response = Response()
+    count = len(pieces["amount"])
+    rows = np.random.default_rng(seed).integers(count, size=count)
+    loss = functools.partial(response_loss, response, pieces, rows)
+    with torch_threads(1):
+        train(response, loss, num_steps=num_steps, random_seed=seed, weight_decay=0.3, description="response")
+    return response
+
+
+def _draw_histories(task: tuple[Response, list[np.ndarray], np.random.Generator]) -> tuple[np.ndarray, ...]:
+    """The ln sizes of histories, and the fields of their mean summaries."""
+    response, (samples, log_ratio, ruggedness), rng = task
+    amount = MIN_AMOUNT * (MAX_AMOUNT / MIN_AMOUNT) ** (rng.random(len(samples)) ** 0.6)
+    rows = zip(samples.tolist(), log_ratio, amount, strict=True)
+    cases = (_draw_case(n, total, ratio, size, rng) for (n, total), ratio, size in rows)
     log_sizes, expected, setting, flaws = map(np.array, zip(*cases, strict=True))
-    conditions = conditions_of(setting, flaws, pieces["ruggedness"][piece])
-    parts = zip(responses, *(np.array_split(x, NUM_RESPONSES) for x in (expected, conditions)), strict=True)
-    statistics = np.concatenate([response.mean_statistics(*part) for response, *part in parts])
-    return Bank(log_sizes, Summary(statistics, setting, amount), piece, neighbours, residuals)
+    with torch_threads(1):
+        statistics = response.mean_statistics(expected, conditions_of(setting, flaws, ruggedness))
+    return log_sizes, statistics, setting, amount
 
 
 def _draw_case(
@@ -108,23 +119,26 @@ def _noise_scale(means: np.ndarray, extra: float | None = None) -> np.ndarray:
     return scale
 
 
-def size_loss(decoder: SizeDecoder, bank: Bank, step: Step) -> Tensor:
-    rng = step.rng
-    rows = rng.integers(len(bank.piece), size=BATCH)
+def draw_summaries(bank: Bank, scale: int, rng: np.random.Generator, _: float) -> Batch:
+    rows = rng.integers(len(bank.piece), size=(count := scale * BATCH))
     means, setting, amount = (part[rows] for part in bank.means)
     residuals = bank.residuals[bank.neighbours[bank.piece[rows]]]
-    mixed = (rng.normal(size=(BATCH, 1, residuals.shape[1])) @ residuals)[:, 0] / np.sqrt(residuals.shape[1])
+    shares = rng.standard_normal((count, 1, residuals.shape[1]), np.float32)
+    mixed = (shares @ residuals)[:, 0] / np.sqrt(residuals.shape[1])
     # Bins that few pairs reach are the least well known.
     floor = ERROR_FLOOR * _noise_scale(means, 0.01) * rng.normal(size=means.shape)
     statistics = means + mixed * _noise_scale(means) / np.sqrt(amount[:, None]) + floor
     statistics[:, : SIGNS.start] = np.maximum(statistics[:, : SIGNS.start], 0)
     youth = np.clip(-LOG_TIME_GRID / 2 - 0.7, 0, None)
-    statistics[:, PAIR_TIMES] *= np.exp(youth * rng.normal(0, RECENT_ERROR, (BATCH, 1)))
+    statistics[:, PAIR_TIMES] *= np.exp(youth * rng.normal(0, RECENT_ERROR, (count, 1)))
     statistics[:, PAIR_TIMES] /= statistics[:, PAIR_TIMES].sum(axis=1, keepdims=True) + 1e-9
-    mean, spread, context = decoder(Summary(statistics, setting, amount))
-
     # Constant stretches have no density, so they get some noise.
-    truth = bank.log_sizes[rows] + rng.normal(0, 0.04, (BATCH, len(TIMES)))
-    standard = (torch.tensor(truth, dtype=torch.float32, device=step.device) - mean) / spread
+    truth = bank.log_sizes[rows] + rng.normal(0, 0.04, (count, len(TIMES)))
+    return {"inputs": inputs_of(Summary(statistics, setting, amount)), "truth": truth.astype(np.float32)}
+
+
+def size_loss(decoder: SizeDecoder, step: Step) -> Tensor:
+    mean, spread, context = decoder(step.batch["inputs"])
+    standard = (step.batch["truth"] - mean) / spread
     marginal = (standard.square() / 2 + spread.log()).mean()
     return marginal - 0.3 * decoder.flow(context).log_prob(standard.detach()).mean() / len(TIMES)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -16,36 +17,42 @@ from tsneural.arg.network import KIND, Mainspring
 from tsneural.arg.sizes.summary import MAX_HAPLOTYPES
 from tsneural.arg.training import sizes
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
-from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, label_nodes, probe
+from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, draw_graphs, label_nodes, probe
 from tsneural.arg.training.examples import Example, draw_example
 from tsneural.arg.training.flaws import draw_flaws, draw_partners
-from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, pair_loss
+from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, draw_windows, pair_loss
 from tsneural.arg.training.pieces import infer_piece
 from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
-from tsneural.arg.training.site_check import label_sites, site_loss
+from tsneural.arg.training.site_check import draw_sites, label_sites, site_loss
 from tsneural.arg.trees.dating import gamma_mean
-from tsneural.errors import InputError
+from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
+from tsneural.nn.batches import Draw
 from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device
 from tsneural.nn.training import resolve_effort, train
-from tsneural.parallel import Checkpoint, job_seed, map_tasks
+from tsneural.parallel import Checkpoint, job_seed, map_tasks, resolve_threads
+
+logger = logging.getLogger(__name__)
 
 # The work of each stage at an effort of 1.
 PLAN = {
-    "simulations": 6000,
-    "pair_steps": 14000,
-    "site_examples": 1200,
-    "site_steps": 8000,
-    "dating_examples": 2000,
-    "dating_steps": 4000,
+    "simulations": 12000,
+    "pair_steps": 10000,
+    "site_examples": 1000,
+    "site_steps": 2500,
+    "dating_examples": 2400,
+    "dating_steps": 3000,
     "size_pieces": 7500,
     "response_steps": 4000,
-    "size_histories": 200000,
-    "size_steps": 25000,
+    "size_histories": 600000,
+    "size_steps": 7000,
     "test_examples": 100,
 }
+STAGES = ("pairs", "site-check", "dating", "sizes")
 FINE_TUNING_EFFORT = 0.2
-EXAMPLES_PER_TASK = 50
+GPU_BATCH_SCALE = 24
+MAX_BATCH_SCALE = 256
+EXAMPLES_PER_TASK = 10
 
 Arrays = dict[str, np.ndarray]
 Labeller = Callable[[Mainspring, Simulation, np.random.Generator], Arrays]
@@ -57,6 +64,8 @@ def train_mainspring(
     samples: Mapping[str, int] | int | None = None,
     start: Mainspring | PathLike | None = None,
     effort: float | None = None,
+    batch_scale: int | None = None,
+    only: str | None = None,
     without: tuple[str, ...] = (),
     random_seed: int | None = None,
     device: Device | None = None,
@@ -72,6 +81,9 @@ def train_mainspring(
         samples: genomes to simulate from ``graph``, in all or by deme; 64 by default.
         start: weights to go on from. By default the shipped ones with a ``graph``, and random ones without.
         effort: scales the simulations and the steps: 1 made the shipped weights, and fine-tuning takes 0.2.
+        batch_scale: scales the examples in each step. By default 1 on the CPU, and 24 on another device.
+        only: the one stage of ``start`` to train again: ``"pairs"``, ``"site-check"``, ``"dating"`` or
+            ``"sizes"``. Each stage learns the errors of those before it. By default, all in turn.
         without: parts to leave out, to measure their worth.
         random_seed: the seed of all the training. By default one is drawn, and recorded.
         device: the torch device to train on. By default, the CPU.
@@ -90,6 +102,13 @@ def train_mainspring(
     fine_tuning = graph is not None or start is not None
     if fine_tuning and without:
         raise InputError("parts can be left out only when training from scratch")
+    if only is not None and (only not in STAGES or start is None):
+        raise InputError(f"only must be one of {', '.join(STAGES)}, and needs weights to start from")
+    device = resolve_device(device)
+    if batch_scale is None:
+        batch_scale = 1 if device.type == "cpu" else GPU_BATCH_SCALE
+    if whole_number("batch_scale", batch_scale) > MAX_BATCH_SCALE:
+        raise InputError(f"batch_scale is over the limit of {MAX_BATCH_SCALE}")
     effort = resolve_effort(effort, FINE_TUNING_EFFORT if fine_tuning else 1)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     if fine_tuning:
@@ -102,24 +121,26 @@ def train_mainspring(
     if fine_tuning:
         origin = {"start": model.weights().checksum, "start_settings": model.info.get("settings")}
     parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}
-    rate_scale = 0.25 if graph is not None else 0.6 if fine_tuning else 1.0
-    run = Run(model, plan, seed, resolve_device(device), checkpoint, parallel, rate_scale)
+    # Small batches are noisy, and at the full rate would undo what large ones taught.
+    rate_scale = min(0.15 * batch_scale**0.6, 1.0) if fine_tuning else 1.0
+    run = Run(model, plan, seed, device, checkpoint, parallel, rate_scale, batch_scale)
 
-    simulations = run.simulate(plan["simulations"], seed, graph, samples)
-    run.train_pairs(simulations)
-    run.train_site_check(simulations)
-    run.train_dating(simulations)
-    run.train_sizes()
+    simulations = [] if only == "sizes" else run.simulate(plan["simulations"], seed, graph, samples)
+    trainers = run.train_pairs, run.train_site_check, run.train_dating, run.train_sizes
+    for stage, trainer in zip(STAGES, trainers, strict=True):
+        if only in (None, stage):
+            trainer(simulations)
     model.info = {
-        "reads_people": True,
+        "reads_people": model.reads_people or only in (None, "pairs"),
         "settings": plan
         | {"effort": effort, "random_seed": seed, "without": sorted(model.without)}
         | origin
-        | {"device": run.device.type, "bfloat16": has_fast_bfloat16(run.device)},
+        | {"batch_scale": batch_scale, "only": only}
+        | {"device": device.type, "bfloat16": has_fast_bfloat16(device)},
         "domain": {
             "graph": None if graph is None else demes.dumps(graph),
             "samples": samples,
-            "haplotypes": [2, min(SAMPLE_SIZES[-1][-1], max(s.num_haplotypes for s in simulations))],
+            "haplotypes": [2, min(SAMPLE_SIZES[-1][-1], sum(samples.values()) if samples else np.inf)],
             "size_history_haplotypes": [2, MAX_HAPLOTYPES],
             "recombination_per_mutation": RATIO_RANGE,
         },
@@ -139,6 +160,7 @@ class Run:
     folder: PathLike | None
     parallel: dict[str, Any]
     rate_scale: float
+    batch_scale: int
     corpus: Any = None  # JSON data that names the simulations
 
     def simulate(
@@ -148,26 +170,33 @@ class Run:
         return simulate_corpus(count, seed, graph, samples, checkpoint=self._saved("corpus"), **self.parallel)
 
     def train_pairs(self, simulations: list[Simulation]) -> None:
-        loss = functools.partial(pair_loss, self.model.pairs, simulations)
-        self._train(self.model.pairs, loss, "pair_steps", 4e-3, sorted(self.model.without), bfloat16=True)
+        sample_sizes = np.array([simulation.num_haplotypes for simulation in simulations])
+        draw = functools.partial(draw_windows, simulations, sample_sizes, self.batch_scale)
+        loss = functools.partial(pair_loss, self.model.pairs)
+        self._train(
+            self.model.pairs, loss, draw, "pair_steps", 4e-3, sorted(self.model.without), bfloat16=True
+        )
 
     def train_site_check(self, simulations: list[Simulation]) -> None:
-        examples = self._label(_site_example, simulations, "site_examples")
-        features, labels = map(torch.from_numpy, _stacked(examples).values())
-        loss = functools.partial(site_loss, self.model.site_check, features, labels)
-        self._train(self.model.site_check, loss, "site_steps", 6e-3, self._state())
+        sites = _stacked(self._label(_site_example, simulations, "site_examples"))
+        draw = functools.partial(draw_sites, sites, self.batch_scale)
+        loss = functools.partial(site_loss, self.model.site_check)
+        self._train(self.model.site_check, loss, draw, "site_steps", 6e-3, self._state())
 
     def train_dating(self, simulations: list[Simulation]) -> None:
         graphs = self._label(_dating_example, simulations, "dating_examples")
+        draw = functools.partial(draw_graphs, graphs, self.batch_scale)
         spectrum_weight = 0.0 if "spectrum-loss" in self.model.without else SPECTRUM_WEIGHT
-        loss = functools.partial(dating_loss, self.model.dating, graphs, spectrum_weight)
-        self._train(self.model.dating, loss, "dating_steps", 4e-3, self._state())
+        loss = functools.partial(dating_loss, self.model.dating, spectrum_weight)
+        self._train(self.model.dating, loss, draw, "dating_steps", 5e-3, self._state())
 
-    def train_sizes(self) -> None:
+    def train_sizes(self, _: list[Simulation]) -> None:
         pieces = _stacked(self._label(_size_piece, [None], "size_pieces"))
-        bank = sizes.fill_bank(pieces, self.plan["size_histories"], self.plan["response_steps"], self.seed)
-        loss = functools.partial(sizes.size_loss, self.model.sizes, bank)
-        self._train(self.model.sizes, loss, "size_steps", 3e-3, self._state())
+        counts = self.plan["size_histories"], self.plan["response_steps"]
+        bank = sizes.fill_bank(pieces, *counts, self.seed, **self.parallel)
+        draw = functools.partial(sizes.draw_summaries, bank, self.batch_scale)
+        loss = functools.partial(sizes.size_loss, self.model.sizes)
+        self._train(self.model.sizes, loss, draw, "size_steps", 3e-3, self._state())
 
     def measure(self, simulations: list[Simulation]) -> dict[str, float]:
         """The mean squared error of ln pair times, and the coverage of their 95% intervals."""
@@ -184,6 +213,7 @@ class Run:
         self,
         module: torch.nn.Module,
         loss: Callable,
+        draw: Draw,
         steps: str,
         rate: float,
         state: object,
@@ -194,11 +224,14 @@ class Run:
             loss,
             num_steps=self.plan[steps],
             random_seed=self.seed,
+            draw=draw,
+            # On the CPU a step takes longer than its batch, and uses the cores itself.
+            num_workers=0 if self.device.type == "cpu" else resolve_threads(self.parallel["num_threads"]) - 1,
             learning_rate=rate * self.rate_scale,
             device=self.device,
             bfloat16=bfloat16,
             checkpoint=self.folder,
-            identity=[self.corpus, state],
+            identity=[self.corpus, self.batch_scale, state],
             progress=self.parallel["progress"],
             description=steps.replace("_", " "),
         )
@@ -218,6 +251,7 @@ class Run:
         ]
         saved = self._saved(stage, count, self._state())
         description = stage.replace("_", " ")
+        logger.info("making %d %s", count, description)
         batches = map_tasks(
             _label_batch, tasks, holds_gil=True, description=description, checkpoint=saved, **self.parallel
         )
