@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_data_options, observed_from
+from tsneural.errors import InputError, positive_number
 from tsneural.files import write_together
 
 if TYPE_CHECKING:
@@ -32,6 +33,17 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--fit-ancestral-misid", action="store_true", help="also fit the share of wrong ancestral states"
     )
     parser.add_argument("--misid-guess", type=float, default=0.02, metavar="P", help="default: %(default)s")
+    parser.add_argument(
+        "--locus-classes",
+        metavar="WHAT",
+        help="fit a second class of loci that differs in this: migration, size or parameters, with commas",
+    )
+    parser.add_argument(
+        "--derived", action="store_true", help="also give migrants per generation, with intervals"
+    )
+    parser.add_argument(
+        "-g", "--generation-time", type=float, metavar="YEARS", help="as --derived, and times in years"
+    )
     parser.add_argument(
         "--bootstraps", metavar="FOLDER", help="resampled spectra, for Godambe's standard errors"
     )
@@ -57,6 +69,10 @@ def run(args: argparse.Namespace) -> None:
     from tsneural.demography import Model
 
     model, data = Model(args.model, args.options), observed_from(args, args.data)
+    if args.generation_time is not None:  # refused now, and not after the fit
+        positive_number("--generation-time", args.generation_time)
+        if not (args.uL or args.mutation_rate or model.uL):
+            raise InputError("without uL times are only relative, so they have no years; give --uL too")
     from tsneural.sfs.fitting import fit
 
     with outputs.claim(args, *paths) as checkpoint, shared.open_executor(args) as executor:
@@ -68,6 +84,7 @@ def run(args: argparse.Namespace) -> None:
             fixed=args.fixed,
             fit_ancestral_misid=args.fit_ancestral_misid,
             misid_guess=args.misid_guess,
+            locus_classes=args.locus_classes,
             bootstraps=args.bootstraps,
             num_starts=args.num_starts,
             screen=args.screen,
@@ -79,29 +96,25 @@ def run(args: argparse.Namespace) -> None:
             checkpoint=checkpoint,
         )
         print_fit(result)
-        write_together({args.out_dir / name: content for name, content in files_of(result).items()})
+        files = files_of(result)
+        if args.derived or args.generation_time is not None:
+            derived = result.derived(generation_time=args.generation_time)
+            print(f"\n{derived}")
+            files["fit.json"] = result.to_json(derived)
+        write_together({args.out_dir / name: content for name, content in files.items()})
 
 
 def files_of(result: Fit) -> dict[str, str | Callable[[Path], object]]:
     """Return each output's text, or a function that writes it."""
-    from tsneural.data import Observed, write_sfs
+    from tsneural.data import write_sfs
     from tsneural.plot.fit import plot_fit  # takes longer to load than most fits take
+    from tsneural.sfs.fitting.checks.simulation import shaped_like
 
-    data = result.data
-    expected = Observed(
-        result.expected,
-        data.mask,
-        data.folded,
-        data.pop_ids,
-        retained_fraction=data.retained_fraction,
-        sample_times=data.sample_times,
-        inspected=True,
-    )
     return {
         "best.yaml": result.to_yaml(),
         "fit.json": result.to_json(),
         "fit.png": functools.partial(plot_fit(result).savefig, dpi=100),
-        "expected.fs": functools.partial(write_sfs, expected),
+        "expected.fs": functools.partial(write_sfs, shaped_like(result.data, result.expected)),
         "residuals.tsv": result.residuals_tsv(),
     }
 

@@ -13,6 +13,7 @@ from tsneural.demography.model import Inequalities
 from tsneural.errors import InputError
 from tsneural.inference.units import PROPORTION, Units
 from tsneural.sfs.fitting.sources import SpectrumSource
+from tsneural.sfs.fitting.sources.base import stacked_limits
 from tsneural.sfs.likelihood import PoissonLikelihood
 
 MISID = "p_misid"
@@ -201,9 +202,6 @@ def _with_misid(limits: Inequalities) -> Inequalities:
 def _with_rows(
     limits: Inequalities, offset: list[float], rows: np.ndarray, reasons: list[str]
 ) -> Inequalities:
-    return Inequalities(
-        np.append(limits.offset, offset),
-        np.vstack([limits.matrix, rows]),
-        np.append(limits.strict, [False] * len(rows)),
-        (*limits.reasons, *reasons),
+    return stacked_limits(
+        limits, Inequalities(np.array(offset), rows, np.zeros(len(rows), bool), (*reasons,))
     )

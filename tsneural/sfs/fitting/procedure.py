@@ -18,6 +18,7 @@ from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.result import Fit
 from tsneural.sfs.fitting.search import SAME_OPTIMUM, Search, Starts, explore, first_of_the_best, polish
 from tsneural.sfs.fitting.sources import DemesSource, SpectrumSource
+from tsneural.sfs.fitting.sources.classes import ClassesSource
 from tsneural.sfs.fitting.sources.parameters import NO_OPTIONS, Bounds, FunctionOptions
 from tsneural.sfs.fitting.starts import CANDIDATES, first_start
 from tsneural.sfs.fitting.uncertainty import assess
@@ -42,6 +43,7 @@ def fit(
     fixed: Mapping[str, float] | None = None,
     fit_ancestral_misid: bool = False,
     misid_guess: float = 0.02,
+    locus_classes: str | Sequence[str] | None = None,
     bootstraps: Any = None,
     demes_of_samples: Any = None,
     pop_ids: Sequence[str] | None = None,
@@ -75,6 +77,8 @@ def fit(
         fixed: values at which to hold parameters, by name and in the graph's units.
         fit_ancestral_misid: also fit ``p_misid``, the share of sites whose ancestral state is wrong.
         misid_guess: the first guess of that share.
+        locus_classes: fit a second class of loci and its share. It has lower "migration", a lower "size" in
+            every deme, or its own value of each parameter named; give one of these, or a list.
         bootstraps: a folder or list of resampled spectra. Standard errors allow for linkage with these, or
             if the data have blocks.
         demes_of_samples: a file or a dict that gives each individual's deme, for a VCF or a tree sequence.
@@ -107,6 +111,7 @@ def fit(
         uL=total_rate(observed, uL, mutation_rate),
         fixed=fixed,
         misid=misid_guess if fit_ancestral_misid else None,
+        locus_classes=locus_classes,
         function=FunctionOptions(lower, upper, names, start, func_args, func_kwargs, pts, training),
     )
     return fit_objective(
@@ -142,6 +147,7 @@ def make_objective(
     uL: float | None = None,
     fixed: Mapping[str, float] | None = None,
     misid: float | None = None,
+    locus_classes: str | Sequence[str] | None = None,
     function: FunctionOptions = NO_OPTIONS,
 ) -> Objective:
     """Return the likelihood of a model or function. ``misid`` is the first guess of a share to fit."""
@@ -161,6 +167,8 @@ def make_objective(
         raise InputError(
             "fit takes a tsneural.Model first, Model(graph, options), or a model function of moments or dadi"
         )
+    if locus_classes is not None:
+        source = ClassesSource(source, locus_classes)
     if misid is None and MISID in set(fixed) - set(source.names):
         misid = 0.0
     return Objective(source, observed, uL=uL and uL * observed.retained_fraction, misid=misid, fixed=fixed)

@@ -2,19 +2,22 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import demes
 import numpy as np
 
-from tsneural.errors import InputError, whole_number
+from tsneural.errors import InputError
 from tsneural.files import PathLike
 from tsneural.inference.units import Units
 from tsneural.parallel import one_blas_thread
+from tsneural.seeds import resolve_seed
 from tsneural.sfs.fitting.checks.diagnostics import notes_on
 from tsneural.sfs.fitting.checks.goodness import Goodness, goodness
 from tsneural.sfs.fitting.checks.refits import refit
+from tsneural.sfs.fitting.checks.simulation import loci_of, simulate
 from tsneural.sfs.fitting.profile import Intervals
 from tsneural.sfs.fitting.resamples import UNLINKED, Resamples
 from tsneural.sfs.fitting.search import START_TOLERANCE, Optimum, Starts
@@ -24,9 +27,9 @@ from tsneural.version import __version__
 
 if TYPE_CHECKING:
     from tsneural.inference import Posterior
+    from tsneural.sfs.fitting.checks.derived import Estimates, Formula
 
 FORMAT_VERSION = 1
-MAX_REPLICATES = 100_000
 
 
 class Fit:
@@ -172,6 +175,7 @@ class Fit:
         self,
         num_replicates: int | None = None,
         *,
+        parametric: bool = False,
         progress: bool = False,
         num_threads: int | None = None,
         executor: Executor | None = None,
@@ -181,6 +185,8 @@ class Fit:
 
         Args:
             num_replicates: by default all bootstraps, or 200 resamplings.
+            parametric: draw each spectrum from the fitted model instead. It varies by as much as the blocks
+                or bootstraps say that linkage makes it, and without those as unlinked sites do.
             progress: show a progress bar.
             num_threads: local threads; by default all cores. The result is the same.
             executor: any ``concurrent.futures.Executor``, in place of the local threads.
@@ -192,20 +198,12 @@ class Fit:
         Example:
             >>> np.quantile(fit.bootstrap(100)["T_split"], [0.025, 0.975])
         """
-        if self.resamples is None:
-            raise InputError(
-                "these data have no blocks to resample; fit a VCF or a tree sequence, or give bootstraps"
-            )
-        available = MAX_REPLICATES if self.resamples.are_blocks else len(self.resamples.spectra)
-        if num_replicates is None:
-            num_replicates = 200 if self.resamples.are_blocks else available
-        if whole_number("num_replicates", num_replicates) > available:
-            raise InputError(f"num_replicates must be at most {available:,}, not {num_replicates:,}")
         estimates = refit(
             self.objective,
             self.point.values,
             self.resamples,
             num_replicates,
+            parametric=parametric,
             random_seed=self.random_seed,
             executor=executor,
             num_threads=num_threads,
@@ -213,6 +211,65 @@ class Fit:
             checkpoint=checkpoint,
         )
         return dict(zip(self.values, self.objective.shown(estimates).T, strict=True))
+
+    def simulate(
+        self,
+        num_replicates: int = 100,
+        *,
+        num_loci: int | None = None,
+        locus_length: float | None = None,
+        recombination_rate: float | None = None,
+        random_seed: int | None = None,
+        progress: bool = False,
+        num_threads: int | None = None,
+        executor: Executor | None = None,
+    ) -> list[Any]:
+        """Draw spectra from the fitted model. As ``bootstraps``, linked ones give a bare spectrum its errors.
+
+        Args:
+            num_replicates: how many spectra.
+            num_loci: simulate this many unlinked loci with msprime. By default every site is unlinked.
+            locus_length: in bases, for recombination within a locus.
+            recombination_rate: per base and generation; by default none.
+            random_seed: by default that of the fit.
+            progress: show a progress bar.
+            num_threads: local workers; by default all cores. The result is the same.
+            executor: any ``concurrent.futures.Executor``, in place of the local workers.
+
+        Returns:
+            A list of ``moments.Spectrum``, with the data's expected total, folding and mask.
+
+        Example:
+            >>> tsneural.fit(model, data, uL=0.5, bootstraps=fit.simulate(100, num_loci=500))
+        """
+        loci = loci_of(self.objective, self.point, num_loci, locus_length, recombination_rate)
+        seed = resolve_seed(self.random_seed if random_seed is None else random_seed)
+        parallel = {"progress": progress, "num_threads": num_threads, "executor": executor}
+        return [
+            each.spectrum
+            for each in simulate(self.objective, self.point, loci, num_replicates, seed, **parallel)
+        ]
+
+    def derived(
+        self, formulas: Mapping[str, Formula] | None = None, *, generation_time: float | None = None
+    ) -> Estimates:
+        """Return quantities that follow from the parameters, with errors and 95% profile intervals.
+
+        Args:
+            formulas: by name, functions of a dict like ``values``. By default: migrants per generation, and
+                a model function's sizes and times in individuals and generations.
+            generation_time: in years, to give every time in years. It is taken as exact.
+
+        Returns:
+            A dict that prints as a table. Each has a ``value``, ``standard_error``, ``low`` and ``high``.
+
+        Example:
+            >>> fit.derived({"growth": lambda v: v["N_B_end"] / v["N_B_start"]}, generation_time=25)
+        """
+        from tsneural.sfs.fitting.checks.derived import derive  # loads scipy.optimize
+
+        with one_blas_thread():
+            return derive(self.objective, self.uncertainty, self.profiles, formulas, generation_time)
 
     def to_yaml(self) -> str:
         """Return the fitted model, laid out as the user wrote it.
@@ -237,8 +294,11 @@ class Fit:
         goodness = self._goodness
         return residuals_table(goodness.axes, self.data.values, self.expected, goodness.residuals)
 
-    def to_json(self) -> str:
+    def to_json(self, derived: Estimates | None = None) -> str:
         """Return the result as JSON, with null for numbers that are not finite.
+
+        Args:
+            derived: a result of ``derived``, to include.
 
         Returns:
             The text of ``fit.json``.
@@ -246,7 +306,8 @@ class Fit:
         Example:
             >>> json.loads(fit.to_json())["values"]
         """
-        return json.dumps(self._record(), indent=2, allow_nan=False) + "\n"
+        record = self._record() | ({} if derived is None else {"derived": derived.record()})
+        return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
     def _record(self) -> dict[str, Any]:
         fields = (

@@ -83,6 +83,10 @@ class SpectrumSource(abc.ABC):
         """Return the spectrum's change (rows) with each independent error in estimates that it rests on."""
         return None
 
+    def migration_rates(self) -> list[int]:
+        """Return the parameters that are known to be rates of migration."""
+        return []
+
     def has_ties(self, values: np.ndarray) -> bool:
         """Return whether a derivative is hidden at exactly these values, so that a start must be nudged."""
         return False
@@ -107,6 +111,13 @@ class ShownModel:
 
     def to_yaml(self, values: np.ndarray) -> str:
         return self._source.to_yaml(self._source.inner(np.asarray(values, dtype=float)))
+
+
+def stacked_limits(*parts: Inequalities) -> Inequalities:
+    offsets, matrices, strict, reasons = zip(*parts, strict=True)
+    return Inequalities(
+        np.concatenate(offsets), np.vstack(matrices), np.concatenate(strict), sum(map(tuple, reasons), ())
+    )
 
 
 def bound_limits(

@@ -185,6 +185,9 @@ class FunctionSource(SpectrumSource):
     def _labels(self) -> list[str]:
         return [""] * self._count
 
+    def migration_rates(self) -> list[int]:
+        return [i for i, label in enumerate(self._labels()) if label == units.RELATIVE_RATE]
+
     def units(self, values: np.ndarray, free: np.ndarray, *, relative: bool) -> units.Units:
         own = units.Units.absolute(self._labels())
         if self._is_scaled:

@@ -7,11 +7,11 @@ import demes
 import numpy as np
 
 from tsneural.data import Observed
-from tsneural.demography import Model
+from tsneural.demography import Model, Slice
 from tsneural.errors import InputError
 from tsneural.inference.units import Units, model_units, relative_units
 from tsneural.sfs.fitting.sources.base import SpectrumSource
-from tsneural.sfs.solver import Solver
+from tsneural.sfs.solver import Program, Solver
 
 
 class DemesSource(SpectrumSource):
@@ -23,10 +23,32 @@ class DemesSource(SpectrumSource):
         self.lower, self.upper = model.lower, model.upper
         self.samples, self._sample_times = match_axes(model.graph(), data)
         self._solver = Solver(model, self.samples, sample_times=self._sample_times)
+        self._resized: dict[bytes, Program] = {}
         require_whole_individuals(self._solver, data)
 
     def solve(self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None) -> np.ndarray:
         return self._solver.solve(values, directions, anchor)
+
+    def solve_resized(
+        self, values: np.ndarray, directions: np.ndarray, anchor: np.ndarray | None
+    ) -> np.ndarray:
+        """As ``solve``, with one more value, by which every size is multiplied."""
+        timeline, programs = self._solver.timeline, self._resized
+        numbers = timeline.numbers(values[:-1])
+        if (program := programs.get(order := timeline.order(numbers))) is None:
+            # A size may share its number with a time, so sizes read a second, scaled copy of the numbers.
+            slices = [_with_sizes_from(piece, len(numbers)) for piece in timeline.solver_slices(numbers)]
+            program = programs[order] = Program(slices, timeline.sample_sizes, self.refinement)
+        rows = np.vstack([numbers, timeline.tangents(numbers, directions[:, :-1])])
+        rows = np.hstack([rows, values[-1] * rows + np.outer(np.append(0, directions[:, -1]), numbers)])
+        if anchor is None or timeline.order(mesh := timeline.numbers(anchor[:-1])) != order:
+            return program.solve(rows)
+        return program.solve(rows, np.append(mesh, anchor[-1] * mesh)[None])
+
+    def migration_rates(self) -> list[int]:
+        history = self._model.history
+        matrix = history.numbers.affine(len(self.names))[1]
+        return np.flatnonzero(matrix[[each.rate for each in history.migrations]].any(axis=0)).tolist()
 
     def identity(self) -> object:
         return self._model.identity(), self.samples, self._sample_times
@@ -35,7 +57,7 @@ class DemesSource(SpectrumSource):
         if not relative:
             return model_units(self._model)
         timeline = self._solver.timeline
-        root = timeline.slices(timeline.numbers(values))[0].epochs[0].start_size
+        root = timeline.solver_slices(timeline.numbers(values))[0].epochs[0].start_size
         return relative_units(
             self._model, None if timeline.matrix[root, free].any() else self.root_size(values)
         )
@@ -55,7 +77,7 @@ class DemesSource(SpectrumSource):
 
     def refined(self) -> Self:
         finer = copy.copy(self)
-        finer.refinement += 1
+        finer.refinement, finer._resized = self.refinement + 1, {}
         finer._solver = Solver(
             self._model, self.samples, sample_times=self._sample_times, refinement=finer.refinement
         )
@@ -70,11 +92,24 @@ class DemesSource(SpectrumSource):
         return neural_log_likelihoods(self._solver.timeline, values, data, uL=uL)
 
 
+def _with_sizes_from(piece: Slice, offset: int) -> Slice:
+    epochs = [
+        e._replace(start_size=e.start_size + offset, end_size=e.end_size + offset) for e in piece.epochs
+    ]
+    return piece._replace(epochs=tuple(epochs))
+
+
 def require_whole_individuals(solver: Solver, data: Observed) -> None:
     if solver.timeline.is_inbred and getattr(data, "projected", False):
         raise InputError(
             "projection breaks up the individuals that inbreeding is read from; use whole individuals, "
             "at sites where all are called, or leave inbreeding and selfing out of the model"
+        )
+    if solver.timeline.is_inbred and any("each counts as one genome" in line for line in data.findings):
+        raise InputError(
+            "the data count inbred lines as one genome each, but the model samples inbred diploids; give it "
+            "'metadata: {tsneural: {inbreeding: 0}}' for those demes, or count two with inbred=False "
+            "(--no-inbred)"
         )
 
 
