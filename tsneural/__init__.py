@@ -23,7 +23,7 @@ _HOMES = {
         "svgd",
     ],
     ".treefit": ["Calibration", "fit_coalescent"],
-    ".arg": ["Mainspring", "infer_arg", "infer_size_history"],
+    ".arg": ["Mainspring", "infer_arg", "infer_args", "infer_size_history"],
     ".sfs.expected": ["expected_sfs"],
     ".sfs.solver": ["Solver"],
     ".sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],

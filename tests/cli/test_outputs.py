@@ -88,14 +88,14 @@ def test_a_full_disk_is_an_error_and_keeps_the_earlier_result(name, tmp_path, ca
     capsys.readouterr()
     monkeypatch.setattr(Checkpoint, "save", lambda *_: None)  # so that the outputs are what fails
     if name == "history":
-        monkeypatch.setattr("tsneural.cli.arg._write_trees", lambda _, path: path.touch())
-        del before[tmp_path / "out/a.trees"]
-    for size in {min(map(len, before.values())) // 2, max(map(len, before.values())) - 200}:
+        monkeypatch.setattr("tsneural.cli.arg._infer_and_write", lambda *_: [tmp_path / "out/a.trees"])
+    sizes = [len(data) for path, data in before.items() if name != "history" or path.suffix != ".trees"]
+    for size in {min(sizes) // 2, max(sizes) - 200}:
         with files_of_at_most(size):
             status = main([*COMMANDS[name], "-f"])
         (line,) = capsys.readouterr().err.splitlines()
         assert status == 1 and "error: out/" in line
-        assert {path: data for path, data in contents(tmp_path / "out").items() if data} == before
+        assert contents(tmp_path / "out") == before
 
 
 def test_a_full_disk_fails_the_writers_in_python(tmp_path):

@@ -30,6 +30,11 @@ HAPMAP = (
         "track type=bedGraph\nchr4 2000 6000 0.5\nchr4 1000 2000 2\nchr5 0 9000 1\n",
         "chr4\t1000\t2000\t2e-8\nchr4\t2000\t6000\t5e-9\n",
         "start end rate_per_bp\n1000 2000 2e-8\n2000 6000 5e-9\n",
+        "chromosome,position_bp,rate_c_m_mb,map_c_m\n" + HAPMAP.split("\n", 1)[1].replace("\t", ","),
+        HAPMAP.replace("cM", "C M"),
+        "1e+03\t2e+03\t2e-08\n2e+03\t6e+03\t5e-09\n",
+        "chr4 1000 2e+03 2\nchr4 2000.0 6000.0 0.5\n",
+        "chr4 1000 2.0 1.0\nchr4 2000 0.5 1.002\nchr4 6000 0 1.004\n",
         "4 . 0 1000\n4 rs1 0.002 2000\n4 . 0.004 6000\n",
     ],
 )

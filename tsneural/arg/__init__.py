@@ -4,6 +4,17 @@ from tsneural.arg.fit import ArgFit
 from tsneural.arg.infer import infer_arg
 from tsneural.arg.network import Mainspring
 from tsneural.arg.size_history import infer_size_history
-from tsneural.arg.sizes.history import SizeHistory
+from tsneural.arg.sizes.populations import CrossCoalescence, PopulationHistories
+from tsneural.arg.study.infer import infer_args
+from tsneural.inference.size_history import SizeHistory
 
-__all__ = ["ArgFit", "Mainspring", "SizeHistory", "infer_arg", "infer_size_history"]
+__all__ = [
+    "ArgFit",
+    "CrossCoalescence",
+    "Mainspring",
+    "PopulationHistories",
+    "SizeHistory",
+    "infer_arg",
+    "infer_args",
+    "infer_size_history",
+]

@@ -19,6 +19,7 @@ from tsneural.arg.sites import (
 )
 from tsneural.data import Variants
 from tsneural.data.genome import covered_before, merge_intervals
+from tsneural.data.variants.sites import TooFewSites
 from tsneural.errors import InputError
 
 MIN_SITES = 10
@@ -49,7 +50,7 @@ def weigh(
     positions, length = variants.positions, variants.sequence_length
     num_sites, n = variants.genotypes.shape
     if num_sites < MIN_SITES:
-        raise InputError(
+        raise TooFewSites(
             f"only {num_sites} sites can be used, and at least {MIN_SITES} are needed; give a longer region"
             + "".join(f"; skipped {count:,}: {reason}" for reason, count in variants.skipped.items())
         )

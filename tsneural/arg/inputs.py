@@ -13,7 +13,7 @@ from tsneural.arg.tables import source_nodes
 from tsneural.data import Variants, load_trees, read_rate_map, read_variants
 from tsneural.data.formats import Format, format_of, is_path
 from tsneural.data.inspection.stream import InspectedStream, Treatment
-from tsneural.data.variants.records import ABSENT
+from tsneural.data.variants.records import ABSENT, Source
 from tsneural.data.variants.samples import choose_individuals
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
@@ -45,7 +45,7 @@ def read_input(
             raise InputError("these variants are already read; give their source with demes_of_samples")
         demes = read_demes(open_source(source), table, samples)
         samples = list(demes)
-    if is_path(source) or trees is not None:
+    if is_path(source) or isinstance(source, tskit.TreeSequence | Source):
         _check_first_site(source, samples, treatment, options)
     variants = read_variants(source, samples=samples, **treatment.keywords(), **options)
     _check_ploidies(variants.ploidy)

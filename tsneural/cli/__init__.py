@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tsneural.cli import arg, dfe, fit, interrupts, sfs, svgd, train
+from tsneural.cli import arg, dfe, fit, history, interrupts, sfs, svgd, train
 from tsneural.errors import InputError
 from tsneural.version import __version__
 
-COMMANDS = (fit, dfe, sfs, arg, svgd, train)
+COMMANDS = (fit, dfe, sfs, arg, history, svgd, train)
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 

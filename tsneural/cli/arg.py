@@ -1,38 +1,41 @@
-"""``tsneural arg``: a dated tree sequence from phased genotypes."""
+"""``tsneural arg``: a dated tree sequence for each contig of phased genotypes."""
 
 import argparse
 import errno
 import functools
+import os
+import urllib.parse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tsneural.cli import outputs, shared
 from tsneural.cli.data_options import add_variant_options, variant_options
+from tsneural.cli.study_options import add_study_options, study_options
 from tsneural.errors import InputError
 from tsneural.files import write_together
 
 if TYPE_CHECKING:
     import tskit
 
-    from tsneural.arg import SizeHistory
-
 HISTORY_SUFFIXES = (".yaml", ".yml", ".csv", ".png", ".pdf", ".svg")
+CONTIG = "{contig}"
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = shared.add_command(commands, "arg", "Infer a dated tree sequence from phased genotypes.", run)
+    parser = shared.add_command(commands, "arg", "Infer dated tree sequences from phased genotypes.", run)
     parser.add_argument("input", help="a phased VCF, BCF, VCF Zarr or .haps file, or a tree sequence")
-    parser.add_argument("output", type=Path, help="the tree sequence to write")
-    for flag, name in (("-m", "mutation"), ("-r", "recombination")):
-        parser.add_argument(
-            flag,
-            f"--{name}-rate",
-            required=True,
-            metavar="RATE",
-            help="per base and generation, or a map file",
-        )
+    parser.add_argument(
+        "output",
+        type=_output,
+        help="the tree sequence to write; for many contigs a folder, or a name with {contig} in it",
+    )
+    add_study_options(parser, need_rates=True)
+    parser.add_argument(
+        "--singletons-phased",
+        action="store_true",
+        help="trust the phase of singletons, as from trios or reads; no statistical phasing knows it",
+    )
     add_variant_options(parser)
-    parser.add_argument("--samples", help="individuals to use: NAME,NAME,... or a file of names")
     parser.add_argument(
         "--size-history",
         type=Path,
@@ -41,18 +44,21 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="FILE",
         help="also write Ne(t): demes (.yaml), quantiles (.csv) or a plot (.png, .pdf, .svg); repeatable",
     )
-    parser.add_argument(
-        "--no-density-check",
-        dest="check_density",
-        action="store_false",
-        help="date the trees even if the sites look too sparse for the mutation rate",
-    )
-    parser.add_argument(
-        "--weights", type=Path, help="from 'tsneural train mainspring'; default: the shipped ones"
-    )
-    parser.add_argument("--device", help="a torch device, such as cuda; default: cpu")
     shared.add_seed_option(parser)
     shared.add_parallel_options(parser)
+
+
+def _output(text: str) -> Path:
+    return (
+        Path(text, f"{CONTIG}.trees") if text.endswith(("/", os.sep)) or os.path.isdir(text) else Path(text)
+    )
+
+
+def _target(output: Path, contig: str, num_contigs: int) -> Path:
+    if CONTIG not in output.name and num_contigs > 1:
+        is_file = output.suffix.lower() == ".trees"
+        output = output.with_suffix(f".{CONTIG}.trees") if is_file else output / f"{CONTIG}.trees"
+    return output.with_name(output.name.replace(CONTIG, urllib.parse.quote(contig or "1", safe="")))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -61,39 +67,63 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"cannot write a size history to {path}; end its name in {', '.join(HISTORY_SUFFIXES)}"
             )
-    paths = args.output, *args.size_history
+    # Runs on different files or regions may share a folder.
+    paths = _target(args.output, f"from {Path(args.input).name} {args.region or ''}", 1), *args.size_history
     outputs.check_outputs(args, *paths, kind=".trees")
+    options = study_options(args, args.input) | variant_options(args)
+    options["singletons_phased"] = args.singletons_phased
+    # A run that failed at a contig goes on without it.
+    job = argparse.Namespace(**vars(args) | {"skip_contigs": None})
 
-    from tsneural.arg import infer_arg
+    with outputs.claim(job, *paths, kind=".trees") as folder, shared.open_executor(args) as executor:
+        written = _infer_and_write(args, folder, options | {"executor": executor})
+        if args.size_history:
+            from tsneural.arg import infer_size_history
+            from tsneural.cli.history_files import write_histories
 
-    with outputs.claim(args, *paths, kind=".trees") as folder, shared.open_executor(args) as executor:
-        ts, fit = infer_arg(
-            args.input,
-            mutation_rate=args.mutation_rate,
-            recombination_rate=args.recombination_rate,
-            samples=args.samples,
-            **variant_options(args),
-            check_density=args.check_density,
-            model=args.weights,
-            device=args.device,
-            num_threads=args.num_threads,
-            executor=executor,
-            checkpoint=folder,
-            progress=args.progress,
-            random_seed=args.random_seed,
-            return_fit=True,
-        )
-        write_together({args.output: functools.partial(_write_trees, ts)})
-        print(
-            f"Wrote {args.output}: {ts.num_samples:,} haplotypes, {ts.num_sites:,} sites, "
-            f"{ts.num_trees:,} trees, {ts.num_edges:,} edges; time units: {ts.time_units}."
-        )
-        print(*fit.record.describe(), sep="\n")
-        write_together(
-            {path: functools.partial(_write_history, fit.size_history) for path in args.size_history}
-        )
+            history = infer_size_history(
+                written, model=args.weights, device=args.device, random_seed=args.random_seed
+            )
+            write = functools.partial(write_histories, {"": history}, {}, None)
+            write_together(dict.fromkeys(args.size_history, write))
     for path in args.size_history:
         print(f"Wrote {path}.")
+
+
+def _infer_and_write(args: argparse.Namespace, folder: Path, options: dict[str, Any]) -> list[Path]:
+    """The trees wait in ``folder`` until all are there, so that half a genome never passes for a whole."""
+    from tsneural.arg import infer_args
+    from tsneural.arg.study.notes import Notes
+
+    contigs, reports, notes = list[str](), [], Notes()
+    with notes.listening():
+        for contig, ts in infer_args(
+            args.input, num_threads=args.num_threads, checkpoint=folder, progress=args.progress, **options
+        ):
+            folder.mkdir(exist_ok=True)
+            write_together({folder / f"{len(contigs)}.trees": functools.partial(_write_trees, ts)})
+            contigs.append(contig)
+            for name in contigs if len(contigs) == 2 else [contig]:  # a second contig renames the first
+                outputs.check_outputs(args, _target(args.output, name, len(contigs)), kind=".trees")
+            reports.append(_report(ts, notes.lines))
+            del ts
+    targets = [_target(args.output, contig, len(contigs)) for contig in contigs]
+    for index, (target, report) in enumerate(zip(targets, reports, strict=True)):
+        target.parent.mkdir(exist_ok=True)
+        os.replace(folder / f"{index}.trees", target)
+        print(f"Wrote {target}:", report)
+    return targets
+
+
+def _report(ts: tskit.TreeSequence, warned: list[str]) -> str:
+    from tsneural.arg.record import Record
+
+    sizes = (
+        f"{ts.num_samples:,} haplotypes, {ts.num_sites:,} sites, {ts.num_trees:,} trees, "
+        f"{ts.num_edges:,} edges; time units: {ts.time_units}."
+    )
+    news = [line for line in Record.of(ts).describe() if not line.startswith(tuple(warned))]
+    return "\n".join([sizes, *news])
 
 
 def _write_trees(ts: tskit.TreeSequence, path: Path) -> None:
@@ -104,22 +134,3 @@ def _write_trees(ts: tskit.TreeSequence, path: Path) -> None:
         tskit.TableCollection.load(path)  # tskit does not notice if its last bytes cannot be written
     except (tskit.TskitException, tskit.FileFormatError, EOFError) as error:
         raise OSError(errno.EIO, "the file was cut short; is the disk full?") from error
-
-
-def _write_history(history: SizeHistory, path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix in (".yaml", ".yml"):
-        import demes
-
-        demes.dump(history.to_demes(), path)
-    elif suffix == ".csv":
-        import numpy as np
-
-        rows = np.column_stack([history.times, *history.quantiles([0.05, 0.25, 0.5, 0.75, 0.95])])
-        np.savetxt(path, rows, "%.6g", ",", header="generations,q05,q25,median,q75,q95", comments="")
-    else:
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(6.4, 4), layout="constrained")
-        history.plot(figure.add_subplot())
-        figure.savefig(path, dpi=150)

@@ -16,6 +16,7 @@ CENTIMORGAN, CENTIMORGAN_PER_MB = 1e-2, 1e-8
 MAX_TITLE_ROWS = 20
 # Where no heading gives the unit, the mean rate must: per base it is tiny, and in cM/Mb it is about 1.
 MAX_RATE_PER_BASE, MIN_CENTIMORGANS_PER_MB = 1e-5, 0.05
+MAX_CENTIMORGANS = 1000
 
 
 class _Columns(NamedTuple):
@@ -26,15 +27,41 @@ class _Columns(NamedTuple):
     unit: float | None = None  # of the value, in Morgans or in Morgans per base
 
 
-def read_map_file(path: PathLike, contig: str, *, is_genetic: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return positions on a contig and the rates per base between them, which are NaN where unknown."""
-    columns, rows_of = _read_rows(path)
-    rows = np.array(_rows_on(path, rows_of, contig)).reshape(-1, 2 + (columns.end is not None))
-    if (np.diff(rows[:, 0]) <= 0).any():
-        rows = rows[np.lexsort((rows[:, -1], rows[:, 0]))]
-    if columns.end is None:
-        return _between_points(path, rows, columns.unit)
-    return _over_intervals(path, rows, columns.unit, is_genetic)
+class MapFile:
+    """A map of one contig or many, parsed once."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+        self._columns, rows_of = _read_rows(path)
+        self._names, self._rows = list(rows_of), dict[str, array.array]()
+        for name, rows in rows_of.items():
+            self._rows.setdefault(contig_key(name), array.array("d")).extend(rows)
+        self.names_contigs = self._names != [""]
+
+    def _rows_on(self, contig: str) -> array.array | None:
+        if len(self._names) == 1 and not (contig and self.names_contigs):
+            return next(iter(self._rows.values()))
+        key = contig_key(contig)
+        return self._rows.get(key) or (self._rows.get("23") if key == "x" else None)  # as PLINK numbers X
+
+    def has(self, contig: str) -> bool:
+        return self._rows_on(contig) is not None
+
+    def rates_on(self, contig: str, *, is_genetic: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return positions on a contig and the rates per base between them, which are NaN where unknown."""
+        if not self.has(contig):
+            remedy = (
+                f"the data are on {contig}; give its map"
+                if contig
+                else "give the data's contig as the region"
+            )
+            raise InputError(f"{self._path} maps {listed(self._names)}, but {remedy}")
+        rows = np.array(self._rows_on(contig)).reshape(-1, 2 + (self._columns.end is not None))
+        if (np.diff(rows[:, 0]) <= 0).any():
+            rows = rows[np.lexsort((rows[:, -1], rows[:, 0]))]
+        if self._columns.end is None:
+            return _between_points(self._path, rows, self._columns.unit)
+        return _over_intervals(self._path, rows, self._columns.unit, is_genetic)
 
 
 def _between_points(path: PathLike, rows: np.ndarray, unit: float | None) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +159,7 @@ def _named_columns(path: PathLike, headings: list[str], row: list[str]) -> _Colu
 
 def _meaning(heading: str) -> tuple[str, float | None]:
     """Return what a column holds, and its unit if the heading gives one."""
-    unit = None
+    heading, unit = re.sub(r"(?<![a-z])c[ _.]m(?![a-z])", "cm", heading), None  # as R's janitor splits cM
     if "cm" in heading or "centim" in heading:
         unit = CENTIMORGAN
     elif re.search(r"morgan|(?<![a-z])m(?![a-z])", heading):
@@ -156,7 +183,11 @@ def _meaning(heading: str) -> tuple[str, float | None]:
 
 
 def _unnamed_columns(path: PathLike, row: list[str]) -> _Columns:
-    whole = [int(cell) if cell.isdecimal() and len(cell) < 16 else None for cell in row]
+    whole = [parse_position(cell) for cell in row]
+    for column in range(2, len(row)) if len(row) == 4 and row[1].isdecimal() else ():
+        # R writes round positions as 2e+05, but beside a plain position 2.0 is a rate or a distance.
+        if not row[column].isdecimal() and (whole[column] or 0) < MAX_CENTIMORGANS:
+            whole[column] = None
     start, end = whole[-3:-1] if len(row) in (3, 4) else (None, None)
     is_interval = start is not None and end is not None and end > start
     if len(row) == 4 and parse_position(row[1]) is None and whole[3] is not None:
@@ -171,16 +202,3 @@ def _unnamed_columns(path: PathLike, row: list[str]) -> _Columns:
         f"{path}: cannot tell what its columns hold; give them the headings 'pos' and 'cM' for cumulative "
         "distances, or 'start', 'end' and 'cM/Mb' or 'rate_per_bp' for intervals"
     )
-
-
-def _rows_on(path: PathLike, rows_of: dict[str, array.array], contig: str) -> array.array:
-    if len(rows_of) == 1 and (not contig or "" in rows_of):
-        return next(iter(rows_of.values()))
-    wanted = [contig_key(contig), *["23"] * (contig_key(contig) == "x")]  # PLINK and Eagle number X
-    matches = [values for name, values in rows_of.items() if contig_key(name) in wanted]
-    if not matches:
-        remedy = (
-            f"the data are on {contig}; give its map" if contig else "give the data's contig as the region"
-        )
-        raise InputError(f"{path} maps {listed(rows_of)}, but {remedy}")
-    return sum(matches[1:], matches[0])

@@ -11,7 +11,7 @@ import tskit
 
 from tsneural.data.formats import is_path
 from tsneural.data.genome import covered_before
-from tsneural.data.map_files import read_map_file
+from tsneural.data.map_files import MapFile
 from tsneural.data.tables import parse_decimal
 from tsneural.errors import InputError, positive_number
 
@@ -54,7 +54,7 @@ def read_rate_map(
             raise InputError(f"{name} must be finite and not negative, not {rate!r}")
         return tskit.RateMap(position=[0, length], rate=[float(rate)])
     if is_path(rate):
-        edges, rates = read_map_file(rate, contig, is_genetic=name != "mutation_rate")
+        edges, rates = MapFile(rate).rates_on(contig, is_genetic=name != "mutation_rate")
         name = os.fspath(rate)
     elif hasattr(rate, "position") and hasattr(rate, "rate"):
         edges, rates = np.asarray(rate.position, float), np.asarray(rate.rate, float)

@@ -27,6 +27,10 @@ REASONS = {
 ANCESTRAL_CHOICES = ("given", "ref", "unknown")
 
 
+class TooFewSites(InputError):
+    """The data are sound, but too short to use."""
+
+
 class OutOfOrder(InputError):
     """The positions of a contig fall, or its records lie apart."""
 
@@ -117,7 +121,7 @@ class SiteStream:
         """Return the error for a source with no usable site."""
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.skipped.most_common())
         cause = f"all were skipped ({reasons})" if reasons else "there are no records"
-        return InputError(
+        return TooFewSites(
             f"{self.source.name} has no usable site: {cause}; "
             "give SNPs that pass the filters and vary among the samples, in the region and not masked"
         )

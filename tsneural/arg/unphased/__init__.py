@@ -1,0 +1,1 @@
+"""Ne(t) without phase: from each individual's heterozygous sites, and the folded spectrum."""
