@@ -27,11 +27,13 @@ _HOMES = {
     ".sfs.expected": ["expected_sfs"],
     ".sfs.solver": ["Solver"],
     ".sfs.fitting": ["Fit", "fit", "likelihood_ratio_test"],
+    ".sfs.choice": ["Ranking", "compare", "named_models", "search"],
     ".sfs.dfe": ["DfeFit", "fit_dfe"],
     ".sfs.swap": ["load_swap_in", "swap_in"],
     ".sfs.balance_wheel": ["BalanceWheel"],
     ".plot.dfe": ["plot_dfe"],
     ".plot.fit": ["plot_fit"],
+    ".plot.ranking": ["plot_ranking"],
 }
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
 __all__ = ["InputError", "__version__"]

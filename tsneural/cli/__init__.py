@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tsneural.cli import arg, dfe, fit, history, interrupts, sfs, svgd, train
+from tsneural.cli import arg, dfe, fit, history, interrupts, search, sfs, svgd, train
 from tsneural.errors import InputError
 from tsneural.version import __version__
 
-COMMANDS = (fit, dfe, sfs, arg, history, svgd, train)
+COMMANDS = (fit, search, dfe, sfs, arg, history, svgd, train)
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 

@@ -28,6 +28,11 @@ KINDS = {
     ".svg": ("an SVG image", rb".*<svg"),
 }
 KINDS[".yml"] = KINDS[".yaml"]
+# Files that a command names itself, and that are not of their suffix's kind.
+NAMED_KINDS = {
+    "options.yaml": ("an options file", rb"(?=.*\bparameters\b)"),
+    "ranking.tsv": ("a ranking of models", rb"name\tlog_likelihood\t"),
+}
 OUTPUT_OPTIONS = ("output", "out_dir", "size_history")
 # These change where and how loudly a command runs, but not its result.
 INCIDENTAL_OPTIONS = ("run", "force", "verbose", "progress", "num_threads", "scheduler")
@@ -43,7 +48,8 @@ def check_outputs(args: argparse.Namespace, first: Path, *others: Path, kind: st
         raise InputError("each output must be a different file")
     for path, suffix in zip(paths, [kind or first.suffix, *(path.suffix for path in others)], strict=True):
         if path.exists():
-            _check_existing(args, path, *KINDS[suffix.lower()])
+            named = NAMED_KINDS.get(path.name) if path.parent == getattr(args, "out_dir", None) else None
+            _check_existing(args, path, *(named or KINDS[suffix.lower()]))
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"cannot write {path}: {folder} is not a writable folder")
