@@ -38,7 +38,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         default="gamma",
         help="of deleterious effects; default: %(default)s",
     )
-    parser.add_argument("--bins", type=_edges, metavar="X,X", help="edges in 2Ns; default: 1,10,100")
+    parser.add_argument("--bins", type=_edges, metavar="X,X", help="edges in 2Ns; default: 0.1,1,10,100")
     parser.add_argument("--dominance", type=float, metavar="H", help="from 0 (recessive) to 1; default: 0.5")
     for flag, meaning in (
         ("--neutral", "a neutral share"),

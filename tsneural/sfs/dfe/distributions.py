@@ -5,6 +5,8 @@ deleterious mutations; neutral and beneficial ones are point masses beside it.
 """
 
 import abc
+import copy
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Sequence
@@ -18,6 +20,7 @@ from tsneural.errors import InputError
 SELECTION, SHARE = "s", "proportion"
 LETHAL = 0.5
 CLASS_EDGES = (1.0, 10.0, 100.0)  # in 2 N s
+BIN_EDGES = (0.1, *CLASS_EDGES)  # most mutations under 1 may be all but neutral, which a flat bin forbids
 MAX_BINS = 20
 # The quadrature resolves no distribution narrower than these, of about a tenth of its mean.
 MAX_SHAPE, MIN_SIGMA = 100.0, 0.1
@@ -53,6 +56,10 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def mean(self, values: np.ndarray) -> float: ...
+
+    def leaning(self) -> list[Family]:
+        """Return two families for each bin, in which its density falls to zero at either end."""
+        return []
 
 
 class GammaFamily(Family):
@@ -122,11 +129,19 @@ class DiscreteFamily(Family):
         self.edges = [0.0, *self._edges.tolist()]
         names = [f"p_bin{i + 1}" for i in range(len(edges))]
         self.parameters = [DfeParameter(name, 1 / (len(edges) + 2), SHARE, upper=1.0) for name in names]
-        self.caps = (Cap(names),)
+        self.caps, self._leans = (Cap(names),), np.zeros((len(self._edges), 1))
+
+    def leaning(self) -> list[Family]:
+        families: list[Family] = []
+        for row, side in itertools.product(np.eye(len(self._edges)), (-1, 1)):
+            families.append(other := copy.copy(self))
+            other._leans = side * row[:, None]
+        return families
 
     def survival(self, s: np.ndarray, values: np.ndarray) -> np.ndarray:
         low, high = self._edges[:-1, None], self._edges[1:, None]
         bins = np.vstack([1 - s / self._edges[0], np.log(high / s) / np.log(high / low)]).clip(0, 1)
+        bins += self._leans * bins * (1 - bins)
         partials = bins[:-1] - bins[-1]
         return np.vstack([bins[-1] + values @ partials, partials])
 
@@ -143,7 +158,7 @@ def family_named(name: str, bins: Any, *, reference_size: float, effective_size:
     """Return a family. ``bins`` are the edges of a discrete one, in 2 ``reference_size`` s."""
     key = name.strip().lower() if isinstance(name, str) else ""
     if key == DISCRETE:
-        return DiscreteFamily(_edges(CLASS_EDGES if bins is None else bins) / (2 * reference_size))
+        return DiscreteFamily(_edges(BIN_EDGES if bins is None else bins) / (2 * reference_size))
     if key not in FAMILIES:
         raise InputError(f"distribution must be one of {', '.join([*FAMILIES, DISCRETE])}, not {name!r}")
     if bins is not None:

@@ -67,6 +67,12 @@ class EffectMixture:
         """Return the share of deleterious mutations above each s, which is positive and finite."""
         return self.family.survival(s, values[self._own])[0]
 
+    def between(self, values: np.ndarray, low: float, high: float) -> float:
+        """Return the share of all mutations whose harm lies between two values of s."""
+        above = self.deleterious(values) * self.survival(np.array([low, high]).clip(1e-100, 1e100), values)
+        harmless = values[self.index[BENEFICIAL]] if self.parts.beneficial else 0.0
+        return max(float((above[0] if low else 1 - harmless) - above[1] * (high < np.inf)), 0.0)
+
     def weights(self, grid: EffectGrid, values: np.ndarray) -> np.ndarray:
         """Return the weight of each node, then its derivative in each parameter."""
         rows = np.zeros((1 + len(self.names), len(grid.nodes)))

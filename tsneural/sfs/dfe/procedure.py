@@ -60,7 +60,7 @@ def fit_dfe(
         data: the selected sites: a ``Spectrum``, a spectrum file or the result of ``build_sfs``.
         uL: mutation rate per base and generation, times the length of the selected sites in bases.
         distribution: of deleterious effects: "gamma", "lognormal", "exponential" or "discrete".
-        bins: the edges of a discrete distribution, in 2Ns; by default 1, 10 and 100.
+        bins: the edges of a discrete distribution, in 2Ns; by default 0.1, 1, 10 and 100.
         neutral: also fit ``p_neutral``, a share of mutations with no effect.
         beneficial: also fit ``p_beneficial``, a share with the advantage ``s_beneficial``.
         h: the dominance, from 0 (recessive) to 1; 0.5 by default.

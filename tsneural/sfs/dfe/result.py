@@ -14,6 +14,7 @@ from tsneural.inference.units import text_table
 from tsneural.sfs.dfe.derived import DerivedIntervals, Quantity, ReferenceSize
 from tsneural.sfs.dfe.distributions import CLASS_EDGES, LETHAL
 from tsneural.sfs.dfe.horizon import find_horizon
+from tsneural.sfs.dfe.leaning import Leanings
 from tsneural.sfs.dfe.mixture import BENEFICIAL, BENEFIT
 from tsneural.sfs.dfe.source import DfeSource
 from tsneural.sfs.fitting import Fit
@@ -56,7 +57,8 @@ class DfeFit(Fit):
         self.horizon = find_horizon(source, self.objective, self.uncertainty, self.resamples)
         self._mixture, self._values = source.mixture, self.point.values
         self._derived = DerivedIntervals(self.objective, self.uncertainty, self.profiles, self._size)
-        self._unseen = self._between(self._values, self.horizon, math.inf)
+        self._leanings = Leanings(source, self.objective, self._values)
+        self._unseen = self._mixture.between(self._values, self.horizon, math.inf)
         self._seen_mean = self._mean_to_horizon(self._values) / self._mixture.mean(self._values)
         if self.demography:
             self.error_method += ", with the demography's uncertainty"
@@ -68,7 +70,7 @@ class DfeFit(Fit):
                 f"{self._unseen:.0%} of mutations are too harmful for these data to weigh (2Ns above "
                 f"{self._rounded_horizon('2Ns')}); what is marked extrapolated rests on the family's tail"
             )
-        if (lethal := self._between(self._values, LETHAL, math.inf)) > 5 * SMALL_SHARE:
+        if (lethal := self._mixture.between(self._values, LETHAL, math.inf)) > 5 * SMALL_SHARE:
             yield f"{lethal:.0%} of this distribution lies beyond s = {LETHAL}, which is lethal; " + (
                 "read it as lethal"
                 if self.horizon < LETHAL
@@ -95,14 +97,6 @@ class DfeFit(Fit):
     def _rounded_horizon(self, unit: str) -> str:
         return f"{float(f'{self.horizon * self._per_s(unit):.2g}'):g}"
 
-    def _between(self, values: np.ndarray, low: float, high: float) -> float:
-        mixture = self._mixture
-        above = mixture.deleterious(values) * mixture.survival(
-            np.array([low, high]).clip(1e-100, 1e100), values
-        )
-        harmless = values[mixture.index[BENEFICIAL]] if mixture.parts.beneficial else 0.0
-        return max(float((above[0] if low else 1 - harmless) - above[1] * (high < math.inf)), 0.0)
-
     def _mean_to_horizon(self, values: np.ndarray) -> float:
         """Return the mean if no mutation were more harmful than the horizon."""
         logs = math.log(self.horizon) - np.linspace(16, 0, 161)
@@ -121,10 +115,12 @@ class DfeFit(Fit):
     def _parameter(self, name: str, unit: str) -> DfeEstimate:
         if name not in self.values:
             raise InputError(f"this DFE has no {name}; its parameters are {', '.join(self.values)}")
-        if unit != "s" and self.demography:
-            return self._positive(lambda values, _: values[self._mixture.index[name]], unit)
         value, low, high = (self._per_s(unit) * s for s in (self.values[name], *self.intervals[name]))
-        return DfeEstimate(value, low, high)
+        if unit == "s" or not self.demography:
+            return DfeEstimate(value, low, high)
+        # N is uncertain too, but an end that is open in s stays open.
+        moved = self._positive(lambda values, _: values[self._mixture.index[name]], unit)
+        return DfeEstimate(value, moved.low if low else 0.0, moved.high if high < math.inf else high)
 
     def scale(self, unit: str = "s") -> DfeEstimate:
         """Return the scale parameter, whose interval takes the family's shape for granted.
@@ -178,7 +174,7 @@ class DfeFit(Fit):
         def between(low: float, high: float) -> Quantity:
             def quantity(values: np.ndarray, size_factor: float) -> float:
                 per_s = self._per_s(unit, size_factor)
-                return math.log(self._between(values, low / per_s, high / per_s) + SMALL_SHARE)
+                return math.log(self._mixture.between(values, low / per_s, high / per_s) + SMALL_SHARE)
 
             return quantity
 
@@ -186,8 +182,17 @@ class DfeFit(Fit):
         fewest = (low, high) if high <= horizon or high == math.inf else (low, horizon)
         most = (low, high) if high <= horizon else (min(low, horizon), math.inf)
         ends = functools.cache(lambda span: np.exp(self._derived.ends(between(*span))) - SMALL_SHARE)
-        least, greatest = ends(fewest)[0] if low < horizon else 0.0, ends(most)[1]
-        value = self._between(self._values, low / self._per_s(unit), high / self._per_s(unit))
+
+        def end(span: tuple[float, float], side: int) -> float:
+            weak, strong = (strength / self._per_s(unit) for strength in span)
+            here, by_bins = (
+                self._mixture.between(self._values, weak, strong),
+                self._leanings.reach(weak, strong, side),
+            )
+            return here + side * math.hypot(ends(span)[max(side, 0)] - here, by_bins)
+
+        least, greatest = end(fewest, -1) if low < horizon else 0.0, end(most, 1)
+        value = self._mixture.between(self._values, low / self._per_s(unit), high / self._per_s(unit))
         is_open = (low >= horizon or fewest != most) and self._unseen > SMALL_SHARE
         return DfeEstimate(
             value, float(np.clip(least, 0, value)), float(np.clip(greatest, value, 1)), is_open
