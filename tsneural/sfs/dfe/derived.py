@@ -17,6 +17,7 @@ from scipy.optimize import minimize
 
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.profile import Intervals
+from tsneural.sfs.fitting.scoring import constrained_step
 from tsneural.sfs.fitting.uncertainty import Z95, Uncertainty, fisher_information
 
 Quantity = Callable[[np.ndarray, float], float]  # of the values, and of N over its estimate
@@ -158,7 +159,11 @@ class DerivedIntervals:
             constraints=[likely, *[rules] * bool(len(self._rules))],
             options={"ftol": 1e-3, "maxiter": MAX_ITERATIONS},
         )
-        search(side * axes @ slope / scale)
+        start = side * axes @ slope / scale
+        if len(self._rules):  # past a limit the gradients mislead, so start at the nearest allowed point
+            matrix = self._rules @ (axes @ self._chain(top.values)).T
+            start = constrained_step(np.eye(len(axes)), start, matrix, -self._offsets - self._rules @ top.values)
+        search(start)
         # The parameters' profiles may have found another peak or a plateau.
         others = [
             (side * (quantity(v, 1.0) - here), v) for v, drop in self._met if drop < OVERSHOOT * allowed
