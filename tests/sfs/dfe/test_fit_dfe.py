@@ -9,8 +9,10 @@ from scipy import optimize, stats
 
 import tsneural
 from tests.sfs.dfe import truth
+from tests.sfs.dfe.truth import SPLIT
 from tsneural import InputError, fit_dfe, likelihood_ratio_test
 from tsneural.data.spectra.observed import fold
+from tsneural.sfs.dfe.leaning import Leanings
 
 GRAPH, SAMPLES, UL = truth.history((5000, 25_000)), {"A": 20}, 0.4
 GAMMA = stats.gamma(0.25, scale=200)
@@ -101,6 +103,39 @@ def test_the_ratio_test_finds_a_neutral_share_only_where_there_is_one(known):
         assert (likelihood_ratio_test(full, simple).p_value < 1e-6) == bool(share)
     exponential = fit_dfe(known, DATA, **options)
     assert likelihood_ratio_test(known, exponential, nested={"shape": 1}).p_value < 1e-6
+
+
+def test_bins_hold_the_shares_of_a_smooth_distribution(known, monkeypatch):
+    # With this many sites, the flatness of the bins matters far more than noise.
+    dfe = fit_dfe(known, truth.exact(100 * EXPECTED), uL=100 * UL, distribution="discrete", **QUIET)
+    for low, high in ((0, 1), (1, 10)):
+        share = dfe.share(low, high)
+        assert share.low < GAMMA.cdf(high) - GAMMA.cdf(low) < share.high < share.low + 0.3
+    monkeypatch.setattr(Leanings, "reach", lambda *_: 0.0)
+    flat = dfe.share(0, 1)
+    assert not flat.low < GAMMA.cdf(1) < flat.high
+
+
+def test_the_ratio_test_finds_effects_that_differ_between_demes():
+    samples, options = {"A": 3, "B": 3}, {"uL": 10, "distribution": "exponential", **QUIET}
+    effects = stats.expon(scale=3).ppf((np.arange(8) + 0.5) / 8)
+    pairs = np.array(
+        [
+            [tsneural.Solver(SPLIT, samples, gamma={"A": -a, "B": -b}).spectrum() for b in effects]
+            for a in effects
+        ]
+    )
+    data = truth.exact(10 * (0.4 * pairs.diagonal().mean(-1) + 0.6 * pairs.mean((0, 1))), ("A", "B"))
+    shared = fit_dfe(SPLIT, data, **options)
+    apart = fit_dfe(shared, data, correlated=True, **options)
+    assert shared.values["correlation"] == 1 and apart.values["correlation"] == pytest.approx(0.4, abs=0.1)
+    assert likelihood_ratio_test(apart, shared).p_value < 1e-6
+
+
+def test_an_end_that_is_open_in_s_is_open_in_2ns():
+    data = truth.exact(0.01 * truth.by_quadrature(GRAPH, SAMPLES, stats.gamma(0.3, scale=1e6)))
+    dfe = fit_dfe(demography(), data, uL=0.01, **QUIET)
+    assert dfe.scale("s").high == dfe.scale("2Ns").high == math.inf
 
 
 def test_linkage_widens_the_errors_and_the_bootstrap_agrees(known):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tests.sfs.dfe import truth
-from tests.sfs.models import error, graph_of
+from tests.sfs.models import error
 from tests.sfs.solver.references import equilibrium_by_quadrature
 from tsneural import Solver
 from tsneural.sfs.dfe.background import Background
@@ -19,16 +19,10 @@ from tsneural.sfs.dfe.mixture import EffectMixture, Parts
 from tsneural.sfs.dfe.source import DfeSource
 
 PER_S = 2 * truth.SIZE
-SPLIT = graph_of("""
-demes:
-- {name: A, epochs: [{start_size: 1e4}]}
-- {name: B, ancestors: [A], start_time: 3000, epochs: [{start_size: 4000}]}
-migrations: [{demes: [A, B], rate: 5e-5}]
-""")
 SETTINGS = {
     "constant": (truth.history(), {"A": 10}),
     "growth": (truth.history((3000, 2000), (600, 50_000)), {"A": 10}),
-    "split": (SPLIT, {"A": 3, "B": 3}),
+    "split": (truth.SPLIT, {"A": 3, "B": 3}),
 }
 
 
@@ -77,14 +71,14 @@ def test_bins_and_shares_add_up():
     graph, samples = SETTINGS["growth"]
     points, weights = np.polynomial.legendre.leggauss(6)
     points, weights = (points + 1) / 2, weights / 2
-    first, third = (
+    first, second, fourth = (
         weights @ [Solver(graph, samples, gamma=-gamma).spectrum() for gamma in gammas]
-        for gammas in (points, 10 * 10**points)
+        for gammas in (0.1 * points, 0.1 * 10**points, 10 * 10**points)
     )
-    exact = 0.7 * (0.4 * first + 0.6 * third) + 0.25 * Solver(graph, samples).spectrum()
+    exact = 0.7 * (0.1 * first + 0.3 * second + 0.6 * fourth) + 0.25 * Solver(graph, samples).spectrum()
     exact += 0.05 * Solver(graph, samples, gamma=7).spectrum()
     source = source_of("growth", "discrete", neutral=True, beneficial=True)
-    assert error(spectrum(source, 0.4, 0, 0.6, 0.25, 0.05, 7 / PER_S, 0.5), exact) < 5e-4
+    assert error(spectrum(source, 0.1, 0.3, 0, 0.6, 0.25, 0.05, 7 / PER_S, 0.5), exact) < 5e-4
 
 
 @pytest.mark.parametrize("h", [0.01, 0.3])

@@ -3,11 +3,18 @@
 import demes
 import numpy as np
 
+from tests.sfs.models import graph_of
 from tsneural.data import Observed
 from tsneural.data.spectra.observed import corners
 from tsneural.sfs.solver import Solver
 
 SIZE = 10_000
+SPLIT = graph_of("""
+demes:
+- {name: A, epochs: [{start_size: 1e4}]}
+- {name: B, ancestors: [A], start_time: 3000, epochs: [{start_size: 4000}]}
+migrations: [{demes: [A, B], rate: 5e-5}]
+""")
 
 
 def history(*epochs):

@@ -62,6 +62,7 @@ class Background:
         self.num_demes = max(len(piece.demes) for piece in slices)
         draws = sorted(event for piece in slices for event in piece.events if isinstance(event, Sample))
         self._sampled_demes = [timeline.deme_names[draw.deme] for draw in draws]
+        self.is_pair = len(draws) == len(set(self._sampled_demes)) == 2
         # The root's size may be far from what the sample feels, so the grid follows its diversity.
         spectrum = solver.spectrum(self._values)
         count, n = np.indices(spectrum.shape).sum(axis=0), sum(self.samples.values())
@@ -107,7 +108,7 @@ class Background:
 
     def second_lineage(self) -> set[str]:
         """Return the demes of the second effect: one sampled deme, and those ancestral to it alone."""
-        if len(self._sampled_demes) != 2 or len(set(self._sampled_demes)) != 2:
+        if not self.is_pair:
             raise InputError(
                 f"a correlated effect needs two different demes, not {', '.join(self.samples)}; "
                 "choose two with pop_ids (--pop-ids), or fit a shared effect"

@@ -162,7 +162,9 @@ class DerivedIntervals:
         start = side * axes @ slope / scale
         if len(self._rules):  # past a limit the gradients mislead, so start at the nearest allowed point
             matrix = self._rules @ (axes @ self._chain(top.values)).T
-            start = constrained_step(np.eye(len(axes)), start, matrix, -self._offsets - self._rules @ top.values)
+            start = constrained_step(
+                np.eye(len(axes)), start, matrix, -self._offsets - self._rules @ top.values
+            )
         search(start)
         # The parameters' profiles may have found another peak or a plateau.
         others = [

@@ -12,7 +12,7 @@ from tsneural.errors import InputError, positive_number
 from tsneural.sfs.dfe.background import Background
 from tsneural.sfs.dfe.cache import Caches
 from tsneural.sfs.dfe.distributions import LETHAL, family_named
-from tsneural.sfs.dfe.mixture import BENEFICIAL, DOMINANCE, NEUTRAL, EffectMixture, Parts
+from tsneural.sfs.dfe.mixture import BENEFICIAL, CORRELATION, DOMINANCE, NEUTRAL, EffectMixture, Parts
 from tsneural.sfs.dfe.result import DfeFit
 from tsneural.sfs.dfe.source import DfeSource
 from tsneural.sfs.fitting import Fit
@@ -66,7 +66,7 @@ def fit_dfe(
         h: the dominance, from 0 (recessive) to 1; 0.5 by default.
         fit_dominance: fit ``h`` too.
         correlated: for two demes, fit the ``correlation`` of a mutation's effects in them. Otherwise it has
-            one effect everywhere.
+            one effect everywhere, and the correlation is held at 1.
         reference_size: the N of 2Ns, in individuals. By default it is the root's size, as in dadi and
             moments, and as uncertain as that is.
         fixed: values at which to hold parameters, by name; a scale is in s.
@@ -101,8 +101,10 @@ def fit_dfe(
     caches = _caches(demography, observed)
     background = caches.background
     observed = _masked_like(background.fit, observed)
-    if correlated:
+    if correlated or CORRELATION in fixed:
         background.second_lineage()
+    elif background.is_pair:
+        fixed[CORRELATION] = 1.0  # so that a ratio test knows how this model is nested
     if fit_ancestral_misid is None:
         fit_ancestral_misid = _had_misid(background.fit) and not observed.folded
     family = family_named(
@@ -112,9 +114,10 @@ def fit_dfe(
         effective_size=background.effective_size,
     )
     parts = Parts(
-        bool(neutral or NEUTRAL in fixed), bool(beneficial or BENEFICIAL in fixed), bool(correlated)
+        bool(neutral or NEUTRAL in fixed), bool(beneficial or BENEFICIAL in fixed), background.is_pair
     )
-    source = DfeSource(EffectMixture(family, parts, background.effective_size), caches, fixed.get(DOMINANCE))
+    mixture = EffectMixture(family, parts, background.effective_size)
+    source = DfeSource(mixture, caches, fixed.get(DOMINANCE), shared=fixed.get(CORRELATION) == 1)
     misid = MISID_GUESS if fit_ancestral_misid or MISID in fixed else None
     objective = Objective(source, observed, uL=uL * observed.retained_fraction, misid=misid, fixed=fixed)
     caches.parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}

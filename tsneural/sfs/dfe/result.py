@@ -15,7 +15,7 @@ from tsneural.sfs.dfe.derived import DerivedIntervals, Quantity, ReferenceSize
 from tsneural.sfs.dfe.distributions import CLASS_EDGES, LETHAL
 from tsneural.sfs.dfe.horizon import find_horizon
 from tsneural.sfs.dfe.leaning import Leanings
-from tsneural.sfs.dfe.mixture import BENEFICIAL, BENEFIT
+from tsneural.sfs.dfe.mixture import BENEFIT
 from tsneural.sfs.dfe.source import DfeSource
 from tsneural.sfs.fitting import Fit
 

@@ -26,15 +26,20 @@ SLACK = 1e-3  # past a limit, for differences taken on it
 
 
 class DfeSource(SpectrumSource):
-    """A mixture of effects on a demography. The dominance is ``h``, or free if that is None."""
+    """A mixture of effects on a demography. The dominance is ``h``, or free if that is None.
 
-    def __init__(self, mixture: EffectMixture, caches: Caches, h: float | None) -> None:
+    An effect that is ``shared`` holds its correlation at 1, and so needs no spectra of two effects.
+    """
+
+    def __init__(
+        self, mixture: EffectMixture, caches: Caches, h: float | None, *, shared: bool = False
+    ) -> None:
         self.mixture, self.caches, self.background = mixture, caches, caches.background
         self.names, self.limits, self.samples = mixture.names, mixture.limits(), self.background.samples
         self.values, self.lower, self.upper = np.array(
             [(each.guess, each.lower, each.upper) for each in mixture.parameters]
         ).T
-        self._kind = CacheKind(h, mixture.parts.beneficial, mixture.parts.correlated)
+        self._kind = CacheKind(h, mixture.parts.beneficial, mixture.parts.correlated and not shared)
 
     @property
     def cache(self) -> SpectrumCache:
