@@ -13,7 +13,7 @@ from tests.sfs.dfe import truth
 from tsneural.data.spectra.observed import fold
 from tsneural.demography.random import log_uniform
 
-SEEDS = range(1000, 1200)
+SEEDS = range(2000, 2200)
 BINNED_EVERY = 4  # data sets; a discrete fit is the slowest
 CLASSES = list(itertools.pairwise((0, 1, 10, 100, math.inf)))
 

@@ -44,9 +44,7 @@ def rows():
     peer = seconds(cache, warm=False, budget=0)
     yield speed_row(work, ours, peer, "300x")
     swapped = swap_in(dadi.DFE.DemogSelModels.two_epoch_sel, ns=[50])
-    yield speed_row(
-        "the same in dadi's `Cache1D`, by `swap_in`", seconds(lambda: cache(swapped)), peer, "300x"
-    )
+    yield speed_row("the same in dadi's `Cache1D`, by `swap_in`", seconds(lambda: cache(swapped)), peer)
 
     extrapolated, found = dadi.Numerics.make_extrap_func(two_demes_in_dadi), []
     peer = seconds(lambda: found.append(extrapolated(-100, (20, 20), [100, 120, 140])), warm=False, budget=0)

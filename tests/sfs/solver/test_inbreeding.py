@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.sfs.models import CONSTANT, error, example_model, graph_of
+from tests.sfs.models import CONSTANT, error, example_model, graph_of, options, poisson_sample
 from tests.sfs.solver.references import equilibrium_by_quadrature
-from tsneural import InputError, Solver, expected_sfs
+from tsneural import InputError, Model, Solver, expected_sfs, fit
 
 SELFING = graph_of("demes: [{name: A, epochs: [{start_size: 500, selfing_rate: 0.8}]}]")
 
@@ -56,3 +56,25 @@ def test_selfing_shrinks_a_deme_and_its_heterozygosity():
 def test_refusals_name_their_cause(graph, n, inbreeding, message):
     with pytest.raises(InputError, match=message):
         expected_sfs(graph, {"A": n}, inbreeding=inbreeding)
+
+
+GROWING = "demes: [{name: A, epochs: [{start_size: 500, end_time: 200}, {start_size: %s}]}]"
+
+
+def test_inbreeding_is_fitted_without_a_mutation_rate():
+    data = expected_sfs(graph_of(GROWING % 1500), {"A": 12}, uL=20, inbreeding=0.4)
+    guess = graph_of("metadata: {tsneural: {inbreeding: 0.1}}\n" + GROWING % 800)
+    model = Model(guess, options(N="demes.A.epochs.1.start_size", F="demes.A.inbreeding"))
+    found = fit(model, data, num_starts=1, random_seed=1)
+    assert found.values == pytest.approx({"N": 1500, "F": 0.4}, rel=1e-2)
+
+
+def test_lines_that_count_as_one_genome_are_not_inbred_twice():
+    text = "defaults: {epoch: {selfing_rate: 1}}\n" + GROWING % 1500
+    data = poisson_sample(expected_sfs(graph_of(text), {"A": 20}, uL=200), seed=1)
+    places = options(N="demes.A.epochs.1.start_size")
+    keywords = {"uL": 200, "num_starts": 1, "random_seed": 1}
+    with pytest.raises(InputError, match="one genome each"):
+        fit(Model(graph_of(text), places), data, **keywords)
+    model = Model(graph_of("metadata: {tsneural: {inbreeding: 0}}\n" + text), places)
+    assert fit(model, data, **keywords).values["N"] == pytest.approx(1500, rel=0.03)
