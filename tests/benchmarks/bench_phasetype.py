@@ -1,10 +1,9 @@
 """Phase-type graphs and SVGD.
 
 TSNEURAL_PEER_PYTHON names an interpreter that has phasic and PhaseGen; without it their columns stay
-empty. TSNEURAL_REPLICATES is the number of genomes that Mainspring infers, at about 15 s each.
+empty.
 """
 
-import functools
 import json
 import os
 import subprocess
@@ -20,17 +19,9 @@ from scipy import integrate
 import tsneural
 from tests.benchmarks import phasetype_peers
 from tests.benchmarks.harness import Row, duration, seconds, speed_row
-from tsneural.demography.sources import as_model, free_options
+from tsneural.demography.sources import free_options
 from tsneural.phasetype import Graph, block_counting, from_demes
 
-TWO_DEMES = """
-time_units: generations
-demes:
-- {name: old, epochs: [{start_size: 12000, end_time: 3000}]}
-- {name: A, ancestors: [old], epochs: [{start_size: 10000}]}
-- {name: B, ancestors: [old], epochs: [{start_size: 5000}]}
-migrations: [{demes: [A, B], rate: 1e-4}]
-"""
 FIRST_FIT = """
 import sys, time, numpy
 from tests.benchmarks.phasetype_peers import block_mergers
@@ -193,64 +184,6 @@ def likelihood_rows():
         yield Row(f"{work}, a million times, with gradient", duration(many), target="as for 10,000")
 
 
-def simulate(model, length, seed):
-    demography = msprime.Demography.from_demes(model.graph())
-    return msprime.sim_ancestry(
-        {"A": 5, "B": 5},
-        demography=demography,
-        sequence_length=length,
-        recombination_rate=1e-8,
-        random_seed=seed,
-    )
-
-
-def coverage(model, posteriors):
-    low, high = np.array([posterior.hpd() for posterior in posteriors]).T
-    return ((model.values >= low.T) & (model.values <= high.T)).mean(axis=0)
-
-
-def coverage_rows():
-    model, options = as_model(demes.loads(TWO_DEMES)), {"n_particles": 32, "num_draws": 2048}
-    fits = [
-        tsneural.fit_coalescent(model, simulate(model, 1e7, s), random_seed=s, **options)
-        for s in range(1, 101)
-    ]
-    covered = coverage(model, fits)
-    work = "95% intervals that cover, 100 true tree sequences, 20 genomes x 10 Mb"
-    for name, share in zip([*model.names, "all"], [*covered, covered.mean()], strict=True):
-        yield Row(f"{work}: {name}", f"{share:.0%}", target="88-99%")
-    yield Row("those fits that are flagged", str(sum(not fit.converged for fit in fits)))
-    yield from one_fit_rows(model)
-
-
-def one_fit_rows(model):
-    fit = functools.partial(tsneural.fit_coalescent, model, simulate(model, 1e7, 1), num_threads=1)
-    costs = [seconds(functools.partial(fit, random_seed=seed), budget=0, warm=False) for seed in range(1, 10)]
-    yield Row("one such fit, default settings: median of 9 seeds", duration(np.median(costs)))
-    yield Row("the slowest of them", duration(max(costs)))
-
-
-def mainspring_rows():
-    model, count = as_model(demes.loads(TWO_DEMES)), int(os.environ.get("TSNEURAL_REPLICATES", 2))
-    fits = {False: [], True: []}
-    for seed in range(1001, 1001 + count):
-        truth = msprime.sim_mutations(simulate(model, 2e7, seed), 1.25e-8, random_seed=seed)
-        rates = {"mutation_rate": 1.25e-8, "recombination_rate": 1e-8}
-        ts = tsneural.infer_arg(truth, **rates, ancestral="unknown", num_threads=1)
-        for calibration, posteriors in fits.items():
-            options = {"calibration": calibration, "random_seed": seed, "num_threads": 1}
-            posteriors.append(tsneural.fit_coalescent(model, ts, **options))
-    for calibration, posteriors in fits.items():
-        ratios = np.exp(np.log([posterior.median / model.values for posterior in posteriors]).mean(axis=0))
-        work = f"{count} Mainspring graphs of 20 Mb, {'' if calibration else 'un'}corrected"
-        for name, ratio in zip(model.names, ratios, strict=True):
-            yield Row(f"{work}: {name} over the truth", f"{ratio:.2f}")
-        covered = f"{coverage(model, posteriors).mean():.0%}"
-        yield Row(f"{work}: intervals that cover", covered, target="88-99%" if calibration else "")
-
-
 def rows():
     for part in tutorial_rows, correlated_rows, build_rows, accuracy_rows, likelihood_rows:
         yield from part()
-    yield from coverage_rows()
-    yield from mainspring_rows()

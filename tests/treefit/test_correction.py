@@ -15,6 +15,7 @@ from tsneural.treefit.anchor import fit_spectrum
 from tsneural.treefit.calibration import method_of
 from tsneural.treefit.error_matrix import measure_errors
 from tsneural.treefit.pair_fit import PairFit
+from tsneural.treefit.samples import read_sampling
 from tsneural.treefit.tree_data import read_tree_data
 from tsneural.treefit.trials import Outcome, Trial, run_trial
 
@@ -37,7 +38,9 @@ def retimed(ts, change):
 
 def pair_fit(graph, ts, ploidy=2):
     names = [deme.name for deme in graph.demes]
-    return PairFit(as_model(graph), read_tree_data([ts], names, None, None, None, num_threads=1), ploidy)
+    return PairFit(
+        as_model(graph), read_tree_data([ts], [read_sampling(ts, names)], None, num_threads=1), ploidy
+    )
 
 
 @pytest.mark.parametrize("ploidy", [1, 2])
@@ -62,7 +65,7 @@ def test_a_method_without_a_scale_of_its_own_is_followed_to_other_scales():
 
     pairs = pair_fit(constant(), infer(simulate({"A": 4}, 4e7, graph=constant(1200), model=msprime.SMCK(1))))
     pipeline = method_of(Calibration(infer, 1e-12, 2e-8)).pipeline(0, 0)
-    outcome = Outcome(**run_trial(Trial(pipeline, constant(), pairs.data.groups, [1], 2, 4 * 10**7, 4, 1)))
+    outcome = Outcome.of(run_trial(Trial(pipeline, constant(), pairs.data.groups, [1], 2, 4 * 10**7, 4, 1)))
     tables = [table[0] for table in outcome]
     fixed, free = (
         pairs.fit([measure_errors(*pairs.knots, *tables, each)]).estimate() for each in (False, True)
@@ -94,7 +97,7 @@ def test_simulations_have_the_users_map_and_mask():
     mask = [[500_000, 501_000], [1_500_000, 2_500_000]]  # trees bridge the first
     ts = infer_arg(truth, **RATES | {"recombination_rate": rates}, mask=mask)
     method = method_of(Calibration.of_mainspring(ts))
-    _, mutation, recombination = method.pipeline(1_000_000, 0)
+    _, mutation, recombination, _ = method.pipeline(1_000_000, 0)
     assert mutation.total_mass == pytest.approx(2e-8 * 999_000)
     assert recombination.mean_rate == pytest.approx(1e-9)
     assert method.pipeline(1_000_000, 0.75).recombination_rate.mean_rate == pytest.approx(1.05e-8, rel=1e-3)
@@ -110,6 +113,12 @@ def test_estimates_on_bounds_are_named():
     notes = fit_coalescent(Model(graph, options), ts, **QUICK).notes
     assert notes[0].startswith("N_A sits on its upper bound, 600")
     assert notes[1].startswith("N_old and N_B sit on the bound")
+
+
+def test_a_size_that_falls_to_nothing_fails_the_check():
+    ts = simulate({"A": 3}, 5e6, graph=epochs((2, 1500), (1000, 0)))
+    posterior = fit_coalescent(epochs((500, 1000), (1000, 0)), ts, fixed={"N_A_1": 1000}, **QUICK)
+    assert posterior.failures[0].startswith("N_A_0 falls to nothing")
 
 
 def test_the_command_gives_no_best_graph_for_a_failed_fit(tmp_path, capsys):

@@ -40,7 +40,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--samples", metavar="TABLE", help="a sample and its deme on each line")
     parser.add_argument("--pop-ids", metavar="A,B", help="use only the samples of these demes")
     shared.add_fixed_option(parser)
-    parser.add_argument("--ploidy", type=int, help="default: that of an msprime simulation, or 2")
+    parser.add_argument("--ploidy", type=float, help="default: as the trees record, or 2")
     parser.add_argument("--num-blocks", type=int, metavar="N", help="for linkage; default: 20, more if long")
     calibration = parser.add_mutually_exclusive_group()
     calibration.add_argument("--no-calibration", action="store_true", help="take inferred times as true")
@@ -49,6 +49,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         type=float,
         metavar="BASES",
         help="simulated to measure Mainspring's bias; default: twice the input, up to 400,000 sites",
+    )
+    parser.add_argument(
+        "--max-haplotypes",
+        type=int,
+        metavar="N",
+        help="of Mainspring's trees to fit and simulate; default: 100",
     )
     parser.add_argument("--n-particles", type=int, metavar="N", help="default: 64")
     parser.add_argument("--n-iterations", type=int, metavar="N", help="default: until the particles settle")
@@ -69,8 +75,12 @@ def run(args: argparse.Namespace) -> None:
     model = Model(*documents) if len(documents) == 2 else documents[0] if documents else None
     trees = load_all(args.inputs[len(documents) :])
     calibration: Calibration | bool = not args.no_calibration
-    if args.calibration_length is not None:
-        calibration = Calibration.of_mainspring(*trees, length=args.calibration_length)
+    if args.calibration_length is not None or args.max_haplotypes is not None:
+        if args.no_calibration:
+            raise InputError("--no-calibration fits all haplotypes; leave out --max-haplotypes")
+        calibration = Calibration.of_mainspring(
+            *trees, length=args.calibration_length, max_haplotypes=args.max_haplotypes
+        )
     with outputs.claim(args, *paths) as checkpoint, shared.open_executor(args) as executor:
         posterior = fit_coalescent(
             model,

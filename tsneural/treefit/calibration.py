@@ -8,10 +8,11 @@ import numpy as np
 import tskit
 
 from tsneural.demography.sources import provenances
-from tsneural.errors import positive_number
+from tsneural.errors import positive_number, whole_number
 from tsneural.treefit.trials import Method, Pipeline
 
 OTHER_METHODS = ("tsdate", "tsinfer", "relate", "singer", "threads", "argweaver", "arg-needle", "polegon")
+MAX_HAPLOTYPES = 100
 
 Infer = Callable[[tskit.TreeSequence], tskit.TreeSequence]
 
@@ -48,7 +49,10 @@ class Calibration:
 
     @staticmethod
     def of_mainspring(
-        *trees: tskit.TreeSequence, weights: Any = None, length: float | None = None
+        *trees: tskit.TreeSequence,
+        weights: Any = None,
+        length: float | None = None,
+        max_haplotypes: int | None = None,
     ) -> Calibration:
         """Return the calibration for Mainspring's output, at the rates that it records.
 
@@ -58,10 +62,13 @@ class Calibration:
                 it is still there, and otherwise the shipped weights. The fit infers trees of any other
                 weights again.
             length: bases on which to measure the bias. By default twice the trees', up to 400,000 sites.
+            max_haplotypes: the most that are fitted and simulated, by default 100. Of more, the fit chooses
+                this many and infers their trees again.
         """
         from tsneural.treefit.mainspring import MainspringMethod
 
-        method = MainspringMethod.of(trees, weights)
+        limit = MAX_HAPLOTYPES if max_haplotypes is None else max_haplotypes
+        method = MainspringMethod.of(trees, weights, whole_number("max_haplotypes", limit, minimum=4))
         mutation_rate, recombination_rate = method.mean_rates()
         return Calibration(method, mutation_rate, recombination_rate, length, method.name())
 

@@ -9,7 +9,8 @@ import tskit
 
 from tsneural.jit import jit
 
-POSITIONS_PER_BLOCK = 128
+# In a block. A cluster of many haplotypes needs fewer positions for the same precision.
+MOST_POSITIONS, LEAST_POSITIONS, HAPLOTYPE_POSITIONS = 128, 8, 2**16
 MAX_CLUSTERS = 16  # in each group; larger groups' haplotypes are pooled
 NUM_CELLS = 96
 
@@ -37,11 +38,12 @@ def haplotype_table(
     table = np.zeros((len(bounds) - 1, len(nodes), clusters.max() + 1, len(nodes), len(grid)))
     below, tree = np.zeros((ts.num_nodes, len(nodes)), np.int32), ts.first()
     parents = tree.parent_array  # a view, which follows the tree
+    count = int(np.clip(HAPLOTYPE_POSITIONS // len(samples), LEAST_POSITIONS, MOST_POSITIONS))
     for block, left, width in zip(table, bounds, np.diff(bounds), strict=False):
-        for position in left + width * (np.arange(POSITIONS_PER_BLOCK) + 0.5) / POSITIONS_PER_BLOCK:
+        for position in left + width * (np.arange(count) + 0.5) / count:
             tree.seek(position)
             _add_meetings(parents, samples, groups, clusters, cells, below, block)
-        block *= width / POSITIONS_PER_BLOCK
+        block *= width / count
     table = np.moveaxis(table, 0, 2)
     for group, own in enumerate(table):
         size = len(nodes[group])

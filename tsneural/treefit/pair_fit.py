@@ -30,7 +30,7 @@ HAPLOTYPE_FREEDOM = 8  # a few haplotypes carry most of the variance between the
 class PairFit:
     """A model, and the histograms of each class of pairs."""
 
-    def __init__(self, model: Model, data: TreeData, ploidy: int, num_threads: int | None = 1) -> None:
+    def __init__(self, model: Model, data: TreeData, ploidy: float, num_threads: int | None = 1) -> None:
         self.model, self.data, self.ploidy, self._num_threads = model, data, ploidy, num_threads
         self._classes = pair_classes(data.groups)
         names = [sample_name(model, group) for group in data.groups]

@@ -4,20 +4,20 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tskit
 
-from tsneural.data import load_trees, sample_nodes_by_deme
+from tsneural.data import load_trees
 from tsneural.data.variants.samples import GENERATIONS
 from tsneural.errors import InputError, whole_number
 from tsneural.parallel import map_tasks
 from tsneural.treefit.haplotypes import haplotype_table, time_grid
 from tsneural.treefit.pair_times import Group, covered_span, recombination_length, tabulate
+from tsneural.treefit.samples import Sampling, shared_spans
 
-MAX_GROUPS = 10
 MIN_COALESCED = 0.999
 MIN_BLOCKS, USUAL_BLOCKS, MAX_BLOCKS = 5, 20, 200
 # In independent genealogies. Recent ancestry is shared over long stretches, so long blocks are safer.
@@ -43,8 +43,7 @@ class TreeData:
 
 class _Locus(NamedTuple):
     ts: tskit.TreeSequence
-    groups: list[Group]
-    nodes: list[np.ndarray]
+    sampling: Sampling
     num_blocks: int
 
 
@@ -63,26 +62,20 @@ def load_all(trees: Any) -> list[tskit.TreeSequence]:
 
 
 def read_tree_data(
-    trees: list[tskit.TreeSequence],
-    deme_names: list[str],
-    demes_of_samples: Any,
-    pop_ids: Sequence[str] | None,
-    num_blocks: int | None,
-    **parallel: Any,
+    trees: list[tskit.TreeSequence], samplings: list[Sampling], num_blocks: int | None, **parallel: Any
 ) -> TreeData:
-    samplings = [_groups(ts, deme_names, demes_of_samples, pop_ids) for ts in trees]
-    groups = samplings[0][0]
-    if len({tuple((deme, time, size > 1) for deme, time, size in own) for own, _ in samplings}) > 1:
+    groups = samplings[0].groups
+    if len({tuple((deme, time, size > 1) for deme, time, size in own.groups) for own in samplings}) > 1:
         raise InputError("the tree sequences do not sample the same demes at the same times; fit them apart")
     lengths = np.array([recombination_length(ts) for ts in trees])
     counts = _blocks_of_each(lengths, num_blocks)
-    loci = [_Locus(ts, *own, count) for ts, own, count in zip(trees, samplings, counts, strict=True)]
+    loci = list(map(_Locus, trees, samplings, counts, strict=True))
     # Many short loci share a block, which bounds the memory.
     batches, grid = [loci[first::MAX_BLOCKS] for first in range(min(len(loci), MAX_BLOCKS))], time_grid(trees)
     results = map_tasks(functools.partial(_tabulate_batch, grid), batches, description="trees", **parallel)
     tables, haplotypes = zip(*results, strict=True)
     several = [table for table in haplotypes if table is not None]
-    nodes = [locus.nodes for locus in loci]
+    nodes = [sampling.nodes for sampling in samplings]
     return TreeData(groups, np.concatenate(tables), float(np.sum(1 + lengths)), several, grid, nodes)
 
 
@@ -90,7 +83,7 @@ def _tabulate_batch(grid: np.ndarray, batch: list[_Locus]) -> tuple[np.ndarray, 
     if len(batch) > 1 or batch[0].num_blocks == 1:
         return functools.reduce(np.add, (_tabulate(locus._replace(num_blocks=1)) for locus in batch)), None
     (locus,) = batch
-    return _tabulate(locus), haplotype_table(locus.ts, locus.nodes, _bounds(locus), grid)
+    return _tabulate(locus), haplotype_table(locus.ts, locus.sampling.nodes, _bounds(locus), grid)
 
 
 def _bounds(locus: _Locus) -> np.ndarray:
@@ -100,8 +93,10 @@ def _bounds(locus: _Locus) -> np.ndarray:
 
 
 def _tabulate(locus: _Locus) -> np.ndarray:
-    table, span = tabulate(locus.ts, locus.nodes, locus.groups, _bounds(locus)), covered_span(locus.ts)
-    coalesced = table.sum(axis=(0, 2)).min() / span if span else 0
+    ts, sampling, _ = locus
+    table = tabulate(ts, sampling.nodes, sampling.groups, _bounds(locus))
+    spans = shared_spans(ts, sampling) if sampling.has_gaps else covered_span(ts)
+    coalesced = np.min(table.sum(axis=(0, 2)) / np.maximum(spans, 1e-300))
     if coalesced < MIN_COALESCED:
         raise InputError(
             f"only {coalesced:.1%} of some pairs coalesce where there are trees, so the oldest times are "
@@ -124,26 +119,3 @@ def _blocks_of_each(lengths: np.ndarray, num_blocks: int | None) -> list[int]:
             "much recombining genome"
         )
     return counts
-
-
-def _groups(
-    ts: tskit.TreeSequence, deme_names: list[str], demes_of_samples: Any, pop_ids: Sequence[str] | None
-) -> tuple[list[Group], list[np.ndarray]]:
-    found = sorted(sample_nodes_by_deme(ts, demes_of_samples, pop_ids=pop_ids), key=lambda group: group[:2])
-    names = sorted({deme for deme, _, _ in found})
-    if len(names) == len(deme_names) == 1:  # there is nothing to confuse
-        found, names = [(deme_names[0], time, nodes) for _, time, nodes in found], deme_names
-    if unknown := [name for name in names if name not in deme_names]:
-        problem = f"has samples from {unknown[0]}, which the model lacks" if unknown[0] else "names no demes"
-        raise InputError(
-            f"the tree sequence {problem}; give a table of samples and their demes ({', '.join(deme_names)}) "
-            "as demes_of_samples (--samples), or choose demes with pop_ids (--pop-ids)"
-        )
-    if len(found) > MAX_GROUPS:
-        raise InputError(
-            f"the samples fall in {len(found)} groups by deme and time, over the limit of {MAX_GROUPS}; "
-            "choose fewer with demes_of_samples (--samples)"
-        )
-    if sum(len(nodes) for *_, nodes in found) < 2:
-        raise InputError("at least two genomes must be chosen")
-    return [Group(deme, time, len(nodes)) for deme, time, nodes in found], [nodes for *_, nodes in found]

@@ -12,6 +12,7 @@ import tskit
 
 from tsneural.errors import InputError
 from tsneural.treefit.pair_times import CELLS_PER_DOUBLING, Group, mean_time, pair_classes, tabulate
+from tsneural.treefit.samples import Sampling
 
 NUM_POSITIONS = 1000
 PAIRS_PER_POSITION = 3
@@ -21,11 +22,15 @@ MAX_MIGRANTS = 50.0  # 2 N m; more is as good as one deme, and slow to simulate
 
 
 class Pipeline(NamedTuple):
-    """The rates of one simulation, as numbers or msprime's maps, and the way from it to inferred trees."""
+    """The rates of one simulation, as numbers or msprime's maps, and the way from it to inferred trees.
+
+    ``signs`` reads from those trees what they show of flaws in the calls.
+    """
 
     infer: Callable[[tskit.TreeSequence, np.random.Generator], tskit.TreeSequence]
     mutation_rate: Any
     recombination_rate: Any
+    signs: Callable[[tskit.TreeSequence], np.ndarray] | None = None
 
 
 class Method(abc.ABC):
@@ -41,10 +46,31 @@ class Method(abc.ABC):
         return ()
 
     def matching(
-        self, trees: list[tskit.TreeSequence], notes: list[str], **parallel: Any
-    ) -> list[tskit.TreeSequence]:
-        """Return ``trees`` as this makes them, on ``parallel`` workers. A change adds to ``notes``."""
-        return trees
+        self, ts: tskit.TreeSequence, sampling: Sampling, notes: list[str], **parallel: Any
+    ) -> tuple[tskit.TreeSequence, Sampling]:
+        """Return trees that the simulations can stand for, and their sampling. A change adds to ``notes``."""
+        return ts, sampling
+
+    def diploid_share(self, ts: tskit.TreeSequence, nodes: np.ndarray) -> float:
+        """Return the share of these samples whose person has another genome."""
+        people = self.people(ts)
+        return float(np.mean(np.bincount(people[ts.samples()])[people[nodes]] > 1))
+
+    def people(self, ts: tskit.TreeSequence) -> np.ndarray:
+        """Return a number for the person of each node. A node without an individual stands alone."""
+        owners = ts.nodes_individual
+        return np.where(owners == tskit.NULL, ts.num_individuals + np.arange(ts.num_nodes), owners)
+
+    def flawed_like(self, trees: list[tskit.TreeSequence]) -> Self:
+        """Return this with a first guess at the flaws of the calls that ``trees`` came from."""
+        return self
+
+    def after(self, signs: np.ndarray) -> Self:
+        """Return this with a better guess, from the mean ``signs`` of a round of its simulations."""
+        return self
+
+    def describe_flaws(self) -> list[str]:
+        return []
 
     @contextlib.contextmanager
     def running(self, num_genomes: int, num_threads: int | None) -> Iterator[int | None]:
@@ -59,7 +85,7 @@ class Trial(NamedTuple):
     graph: demes.Graph
     groups: list[Group]
     diploid_shares: list[float]
-    ploidy: int
+    ploidy: float
     length: int
     num_blocks: int
     random_seed: int
@@ -71,6 +97,10 @@ class Outcome(NamedTuple):
     true: np.ndarray
     inferred: np.ndarray
     pairs: np.ndarray
+
+    @classmethod
+    def of(cls, result: dict[str, np.ndarray]) -> Self:
+        return cls(*(result[name] for name in cls._fields))
 
     @classmethod
     def pooled(cls, outcomes: Sequence[Self]) -> Self:
@@ -87,7 +117,7 @@ class Outcome(NamedTuple):
 
 
 def run_trial(trial: Trial) -> dict[str, np.ndarray]:
-    """Return the fields of the trial's ``Outcome``."""
+    """Return the fields of the trial's ``Outcome``, and its ``signs``."""
     import msprime
 
     pipeline, groups = trial.pipeline, trial.groups
@@ -99,10 +129,9 @@ def run_trial(trial: Trial) -> dict[str, np.ndarray]:
     # The time of SMC' grows as the square of the sample, and Hudson's as that of the length.
     truth = msprime.sim_ancestry(
         samples,
-        demography=msprime.Demography.from_demes(_simulable(trial.graph)),
+        demography=msprime.Demography.from_demes(_simulable(trial.graph, trial.ploidy)),
         sequence_length=trial.length,
         recombination_rate=pipeline.recombination_rate,
-        ploidy=trial.ploidy,
         model=msprime.SMCK(1) if sum(group.size for group in groups) <= MAX_SMC_GENOMES else "hudson",
         random_seed=seeds[0],
     )
@@ -116,19 +145,21 @@ def run_trial(trial: Trial) -> dict[str, np.ndarray]:
     blocks = np.linspace(left, right, trial.num_blocks + 1)
     true, seen = (tabulate(ts, np.split(ts.samples(), cuts), groups, blocks) for ts in (truth, inferred))
     pairs = _paired_times(truth, inferred, groups, np.random.default_rng(seeds[3]))
-    return Outcome(true.swapaxes(0, 1), seen.swapaxes(0, 1), pairs)._asdict()
+    signs = pipeline.signs(inferred) if pipeline.signs else np.empty(0)
+    return Outcome(true.swapaxes(0, 1), seen.swapaxes(0, 1), pairs)._asdict() | {"signs": signs}
 
 
-def _simulable(graph: demes.Graph) -> demes.Graph:
-    """Return the graph in a form that msprime takes, and simulates quickly."""
+def _simulable(graph: demes.Graph, ploidy: float = 2) -> demes.Graph:
+    """Return the graph in a form that msprime takes, and simulates quickly. Its sizes count diploids."""
     document = graph.in_generations().asdict()
     sizes = {deme.name: min(min(e.start_size, e.end_size) for e in deme.epochs) for deme in graph.demes}
     for migration in document["migrations"]:
-        migration["rate"] = min(migration["rate"], MAX_MIGRANTS / (2 * sizes[migration["dest"]]))
+        migration["rate"] = min(migration["rate"], MAX_MIGRANTS / (ploidy * sizes[migration["dest"]]))
     for deme in document["demes"]:
         epochs, start = [], deme["start_time"]
         for epoch in deme["epochs"]:
-            first, last = epoch["start_size"], epoch["end_size"]
+            first, last = epoch["start_size"] * ploidy / 2, epoch["end_size"] * ploidy / 2
+            epoch |= {"start_size": first, "end_size": last}
             if epoch.pop("size_function") == "linear" and not math.isclose(first, last):
                 steps = np.geomspace(first, last, LINEAR_PIECES + 1)
                 ends = start + (steps - first) / (last - first) * (epoch["end_time"] - start)

@@ -16,6 +16,7 @@ from tsneural.inference import Posterior
 from tsneural.inference.godambe import block_variability
 from tsneural.inference.priors import WIDE_LOG_SD
 from tsneural.inference.space import Space
+from tsneural.inference.units import SIZE
 from tsneural.treefit.error_matrix import ErrorMatrix, residuals_of
 from tsneural.treefit.pair_fit import PairFit
 from tsneural.treefit.trials import Outcome
@@ -24,6 +25,7 @@ from tsneural.treefit.trials import Outcome
 SHIFT_BY_CHANCE, MAX_SHIFT = 2.5, 1.0  # in its own standard errors, and in the estimate's
 GAP_BY_CHANCE, MAX_GAP = 3.5, 0.03  # in standard errors, and in the share of pairs
 ON_BOUND = 0.01  # the peak's distance from a bound, over the median's
+UNRESOLVED = 1.5  # the SD of a size's logarithm, above which the prior has set it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +108,21 @@ def _variances(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return np.maximum((matrix @ covariance * matrix).sum(axis=1), 1e-100)
 
 
+def collapsed(posterior: Posterior) -> list[str]:
+    """Return a failure for each size that has fallen to nothing.
+
+    All small sizes then fit alike, so the prior puts its mass there, and the times move to make up for it.
+    """
+    logs = np.log(np.maximum(posterior.draws, 1e-300))
+    is_lost = (posterior.map < ON_BOUND * posterior.median) & (logs.std(axis=0) > UNRESOLVED)
+    return [
+        f"{name} falls to nothing, as if its lineages met at once, which also moves the times around it; the "
+        "data cannot tell that size from those times, so fix one, or give the size bounds or a prior"
+        for name, unit, lost in zip(posterior.names, posterior.display_units.stored, is_lost, strict=True)
+        if lost and unit == SIZE
+    ]
+
+
 def on_bounds(posterior: Posterior, space: Space) -> list[str]:
     """Return a note for each estimate whose peak is on a bound, or on a constraint of the model."""
     assert posterior.model is not None
@@ -113,9 +130,8 @@ def on_bounds(posterior: Posterior, space: Space) -> list[str]:
     for side, bounds in ("lower", space.lower), ("upper", space.upper):
         for i, bound in zip(space.free, bounds, strict=True):
             if abs(peak[i] - bound) < ON_BOUND * abs(median[i] - bound):
-                notes.append(
-                    f"{space.names[i]} sits on its {side} bound, {bound:g}, which ends its interval."
-                )
+                effect = "which ends its interval" if bound else "which the data do not rule out"
+                notes.append(f"{space.names[i]} sits on its {side} bound, {bound:g}, {effect}.")
     limits = posterior.model.limits
     for offset, row in zip(limits.offset, limits.matrix, strict=True):
         names = [space.names[i] for i in np.flatnonzero(row)]
