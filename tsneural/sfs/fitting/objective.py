@@ -37,6 +37,9 @@ class Objective:
     Without ``uL`` each spectrum is scaled to the data's total, which gives the multinomial likelihood.
     """
 
+    # If Jacobians are approximate: an objective whose are not, and its evaluation near the optimum.
+    exact: tuple[Objective, Evaluation] | None = None
+
     def __init__(
         self,
         source: SpectrumSource,
@@ -122,6 +125,12 @@ class Objective:
         other = copy.copy(self)
         other.data = dataclasses.replace(self.data, values=counts, blocks=None, contrasts=None)
         other.likelihood = PoissonLikelihood(other.data)
+        return other
+
+    def on(self, data: Observed) -> Objective:
+        """Return this objective on a projection of its data."""
+        other = copy.copy(self)
+        other.source, other.data, other.likelihood = self.source.on(data), data, PoissonLikelihood(data)
         return other
 
     def evaluate(

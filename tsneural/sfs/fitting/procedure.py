@@ -11,7 +11,11 @@ from tsneural.data import Observed, load_observed, read_bootstraps
 from tsneural.demography import Model
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
-from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread
+from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread, resolve_threads
+from tsneural.sfs.fitting.forecast import warn_if_slow
+from tsneural.sfs.fitting.large.ladder import climb_ladder, rivals_of
+from tsneural.sfs.fitting.large.projections import projections
+from tsneural.sfs.fitting.large.transport import polish_large
 from tsneural.sfs.fitting.objective import MISID, Objective
 from tsneural.sfs.fitting.profile import intervals
 from tsneural.sfs.fitting.resamples import Resamples
@@ -200,10 +204,19 @@ def fit_objective[Result: Fit](
     job = *objective.identity(), screen, max_iterations, *starts
     saved = Checkpoint(checkpoint, *job) if checkpoint else None
     seed, run = job_seed(random_seed, saved), functools.partial(map_tasks, **parallel)
-    search = Search(first_start(objective), seed, max_iterations, screen, starts)
-    num_starts = num_starts if len(objective.free) else 1
-    ends, reached = explore(objective, search, num_starts, run, saved.part(seed) if saved else None)
-    return conclude(objective, ends, reached, resamples, seed, max_iterations, run, result)
+    search, ladder = (
+        Search(first_start(objective), seed, max_iterations, screen, starts),
+        projections(objective),
+    )
+    num_starts, saved = num_starts if len(objective.free) else 1, saved and saved.part(seed)
+    warn_if_slow(objective, ladder, search.first, num_starts, resolve_threads(parallel.get("num_threads")))
+    fared = None
+    if ladder:
+        with one_blas_thread():
+            ends, reached, fared = climb_ladder(objective, ladder, search, num_starts, run, saved)
+    else:
+        ends, reached = explore(objective, search, num_starts, run, saved)
+    return conclude(objective, ends, reached, resamples, seed, max_iterations, run, result, fared)
 
 
 def conclude[Result: Fit](
@@ -215,14 +228,20 @@ def conclude[Result: Fit](
     max_iterations: int,
     run: Callable[..., list],
     result: Callable[..., Result] = Fit,  # type: ignore[assignment]
+    starts: Starts | None = None,
 ) -> Result:
     """Polish the best of the starts' ends, and return it with its errors and intervals."""
     best, height = ends[first_of_the_best(reached)], max(reached)
     with one_blas_thread():
+        ladder = projections(objective)
         for restarts_left in reversed(range(1 + MAX_RESTARTS)):
-            optimum = polish(objective, best, max_iterations)
+            if ladder:
+                optimum = polish_large(objective, ladder[:2][-1], best, max_iterations)
+                rivals = rivals_of(optimum, ends, reached)
+            else:
+                optimum = polish(objective, best, max_iterations)
+                rivals = [(values, height - value) for values, value in zip(ends, reached, strict=True)]
             uncertainty = assess(optimum.objective, optimum.coarse, resamples)
-            rivals = [(values, height - value) for values, value in zip(ends, reached, strict=True)]
             checked = intervals(
                 optimum.objective, uncertainty, rivals, functools.partial(run, description="intervals")
             )
@@ -231,7 +250,7 @@ def conclude[Result: Fit](
             # A profile has led to higher ground than any start did.
             best, height = checked.best, height + checked.gain
             optimum = optimum._replace(converged=bool(restarts_left))
-    starts = Starts(reached, sum(value > height - SAME_OPTIMUM for value in reached))
+    starts = starts or Starts(reached, sum(value > height - SAME_OPTIMUM for value in reached))
     return result(optimum, uncertainty, checked, resamples, starts, seed)
 
 

@@ -251,8 +251,8 @@ class Fit:
         ]
 
     def derived(
-        self, formulas: Mapping[str, Formula] | None = None, *, generation_time: float | None = None
-    ) -> Estimates:
+        self, formulas: "Mapping[str, Formula] | None" = None, *, generation_time: float | None = None
+    ) -> "Estimates":
         """Return quantities that follow from the parameters, with errors and 95% profile intervals.
 
         Args:
@@ -294,7 +294,7 @@ class Fit:
         goodness = self._goodness
         return residuals_table(goodness.axes, self.data.values, self.expected, goodness.residuals)
 
-    def to_json(self, derived: Estimates | None = None) -> str:
+    def to_json(self, derived: "Estimates | None" = None) -> str:
         """Return the result as JSON, with null for numbers that are not finite.
 
         Args:

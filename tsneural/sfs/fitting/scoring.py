@@ -7,6 +7,7 @@ F = D diag(model) D'. The damping follows Marquardt (1963), SIAM Journal on Appl
 the limits, Lawson and Hanson (1974), Solving Least Squares Problems, chapter 23.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -57,9 +58,13 @@ def step_limits(
     """Return the ``matrix`` and ``floor`` that keep a step within the limits, and within ``reach``."""
     margins, gradients = objective.log_margins(values)
     near = np.isfinite(margins) & (margins < 2 * reach) & gradients.any(axis=1)
-    box = np.eye(len(objective.free))
-    floor = (margin * objective.limits.strict - margins)[near]
-    return np.vstack([gradients[near], box, -box]), np.append(floor, np.full(2 * len(box), -reach))
+    box, floor = _box(len(objective.free)), (margin * objective.limits.strict - margins)[near]
+    return np.concatenate([gradients[near], box]), np.concatenate([floor, [-reach] * len(box)])
+
+
+@functools.cache
+def _box(count: int) -> np.ndarray:
+    return np.vstack([np.eye(count), -np.eye(count)])
 
 
 def climb(
@@ -111,7 +116,7 @@ def _improve(
     """Return a better point, if a step can find one, and the damping to use next."""
     gradient, unit = objective.gradient(point), np.eye(len(information))
     limits = step_limits(objective, point.values, STRICT_MARGIN, MAX_LOG_STEP)
-    may_relax = True
+    may_relax = is_first = True
     while True:
         curvature = information + damping * unit
         step = constrained_step(curvature, gradient, *limits)
@@ -119,7 +124,11 @@ def _improve(
         if not promised > tolerance:
             if not may_relax or damping <= least:
                 return None, least
-            damping = max(damping / 10, least)
+            if is_first:  # at the top no lesser damping promises more, so try the least at once
+                boldest = constrained_step(information + least * unit, gradient, *limits)
+                if not gradient @ boldest - boldest @ information @ boldest / 2 > tolerance:
+                    return None, least
+            damping, is_first = max(damping / 10, least), False
             continue
         best = point
         for _ in range(1 + MAX_CORRECTIONS):

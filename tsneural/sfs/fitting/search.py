@@ -67,6 +67,10 @@ def _run_start(objective: Objective, search: Search, index: int) -> dict[str, np
     return {"values": top.values, "log_likelihood": np.array(top.log_likelihood)}
 
 
+def budget_of(objective: Objective, num_starts: int | None) -> Budget:
+    return Budget(*[num_starts] * 3) if num_starts else BUDGETS[min(objective.data.values.ndim, 3) - 1]
+
+
 def explore(
     objective: Objective,
     search: Search,
@@ -78,7 +82,7 @@ def explore(
 
     Without ``num_starts``, starts are added until the best optimum has been found again and again.
     """
-    budget = Budget(*[num_starts] * 3) if num_starts else BUDGETS[min(objective.data.values.ndim, 3) - 1]
+    budget = budget_of(objective, num_starts)
     ends: list[dict[str, np.ndarray]] = []
     total = max(budget.first, len(search.given))
     while len(ends) < total:
@@ -108,7 +112,7 @@ def polish(objective: Objective, values: np.ndarray, max_iterations: int) -> Opt
         coarse, converged = climb(
             objective, values, tolerance=POLISH_TOLERANCE, max_iterations=max_iterations
         )
-        coarse, finer = _onto_bounds(objective, coarse), objective.refined()
+        coarse, finer = onto_bounds(objective, coarse), objective.refined()
         values = coarse.values
         fine = finer.evaluate(values)
         resolved = fine.expected @ np.log(coarse.expected / fine.expected) ** 2 / 2 < HARMLESS_ERROR
@@ -118,7 +122,7 @@ def polish(objective: Objective, values: np.ndarray, max_iterations: int) -> Opt
         objective = finer
 
 
-def _onto_bounds(objective: Objective, point: Evaluation) -> Evaluation:
+def onto_bounds(objective: Objective, point: Evaluation) -> Evaluation:
     """Steps in logarithms end a rounding error or so short of a bound; move to the bound itself."""
     for i in objective.free:
         for bound in (objective.lower[i], objective.upper[i]):

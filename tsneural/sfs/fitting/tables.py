@@ -39,3 +39,9 @@ def residuals_table(
     form = "%d\t" * len(axes) + "%.10g\t%.7g\t%.4g\n"
     columns = (column.tolist() for column in (*kept, observed[kept], expected[kept], residuals[kept]))
     return "\t".join(headings) + "\n" + "".join(form % row for row in zip(*columns, strict=True))
+
+
+def rough_duration(seconds: float) -> str:
+    if seconds < 90:
+        return "a minute" if seconds > 45 else "half a minute"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

@@ -1,7 +1,8 @@
 """Standard errors at an optimum, and the parameters for which there are none.
 
 The covariance of the parameters' logarithms is H^-1 for unlinked sites, and otherwise H^-1 J H^-1; see
-``inference.godambe``. H is the observed information, within the directions that no limit holds.
+``inference.godambe``. H is the observed information, within the directions that no limit holds. For a large
+spectrum that would cost more than the fit, so directions that are sharply known take the expected one.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from tsneural.sfs.fitting.scoring import pushing
 Z95 = 1.96
 TOUCHING = 1e-3  # the distance from a limit, in logs, at which a parameter sits on it
 FLAT = 1e-4  # information, in logs, below which a direction counts as having none
+LOOSE = 0.25  # in logs; within less, the observed information is about the expected
 # A parameter whose 95% interval, in logs, is wider than tenfold either way is not identified.
 MAX_RELATIVE_ERROR = math.log(10) / Z95
 
@@ -94,15 +96,20 @@ def assess(objective: Objective, point: Evaluation, resamples: Resamples | None)
     is_flat = strengths < max(FLAT, 1e-12 * fisher.trace())
     flat, seen = movable @ directions[:, is_flat], movable @ directions[:, ~is_flat]
 
-    along_seen = point._replace(jacobian=seen.T @ point.jacobian)
-    misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(point.values)[objective.free])
-    sensitivity = fisher - seen @ misfit @ seen.T
+    variability, inflation = score_variability(objective, point, resamples) if seen.size else None, 1.0
+    if objective.exact:
+        spread = fisher if variability is None else variability
+        errors = np.sqrt(np.abs(np.sum(seen * (spread @ seen), axis=0))) / strengths[~is_flat]
+        sensitivity = fisher - _misfit_across(*objective.exact, seen[:, Z95 * errors > LOOSE])
+    else:
+        along_seen = point._replace(jacobian=seen.T @ point.jacobian)
+        misfit = misfit_curvature(objective, along_seen, seen.T @ np.diag(point.values)[objective.free])
+        sensitivity = fisher - seen @ misfit @ seen.T
     # On a ridge the observed curvature can vanish or turn over; the expected one cannot.
     whitened = seen / np.sqrt(strengths[~is_flat])
     if np.linalg.eigvalsh(whitened.T @ sensitivity @ whitened).min(initial=1) < 0.01:
         sensitivity = fisher
     covariance = inverse = whitened @ np.linalg.solve(whitened.T @ sensitivity @ whitened, whitened.T)
-    variability, inflation = score_variability(objective, point, resamples) if seen.size else None, 1.0
     if variability is not None:
         covariance = godambe.sandwich(inverse, variability)
         inflation = float(np.sum(inverse * variability)) / seen.shape[1] or 1.0
@@ -140,3 +147,14 @@ def misfit_curvature(objective: Objective, point: Evaluation, directions: np.nda
         nearby = objective.evaluate(point.values + step * direction, directions[: i + 1], point.values)
         rows[i, : i + 1] = (nearby.jacobian @ residuals - here[: i + 1]) / step
     return rows + np.tril(rows, -1).T
+
+
+def _misfit_across(objective: Objective, point: Evaluation, loose: np.ndarray) -> np.ndarray:
+    """Return the part of ``misfit_curvature`` that involves these orthonormal columns, in logs."""
+    residuals, step = objective.likelihood.counts - point.expected, objective.source.difference_step
+    directions, rows = np.diag(point.values)[objective.free], np.zeros(loose.T.shape)
+    for row, move in zip(rows, loose.T @ directions, strict=True):
+        nearby = objective.evaluate(point.values + step * move, directions, point.values)
+        row[:] = (nearby.jacobian - point.jacobian) @ residuals / step
+    half = loose @ (rows - rows @ loose @ loose.T / 2)
+    return half + half.T

@@ -9,6 +9,7 @@ import numpy as np
 
 from tsneural.data import Observed
 from tsneural.demography.model import Inequalities
+from tsneural.errors import InputError
 from tsneural.inference.units import Units
 
 
@@ -78,6 +79,10 @@ class SpectrumSource(abc.ABC):
     def refined(self) -> Self:
         """Return this source at the next level of resolution; an exact one returns itself."""
         return self
+
+    def on(self, data: Observed) -> Self:
+        """Return this source for a projection of its data."""
+        raise InputError("this model cannot be projected")
 
     def outside_errors(self, values: np.ndarray) -> np.ndarray | None:
         """Return the spectrum's change (rows) with each independent error in estimates that it rests on."""

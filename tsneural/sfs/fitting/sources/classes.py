@@ -13,6 +13,7 @@ from typing import Self
 import demes
 import numpy as np
 
+from tsneural.data import Observed
 from tsneural.demography.model import Inequalities
 from tsneural.errors import InputError
 from tsneural.inference.units import PROPORTION, Units
@@ -129,6 +130,9 @@ class ClassesSource(SpectrumSource):
 
     def refined(self) -> Self:
         return self._with_first(self._first.refined())
+
+    def on(self, data: Observed) -> Self:
+        return self._with_first(self._first.on(data))
 
     def has_ties(self, values: np.ndarray) -> bool:
         return any(map(self._first.has_ties, (values[: len(self._second)], values[self._second])))

@@ -4,6 +4,7 @@ import abc
 import copy
 import itertools
 import logging
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -15,12 +16,14 @@ from tsneural.data import Observed
 from tsneural.demography import Slice
 from tsneural.errors import InputError
 from tsneural.inference import units
+from tsneural.parallel import resolve_threads
 from tsneural.sfs.fitting.sources.base import SpectrumSource, bound_limits
 from tsneural.sfs.fitting.sources.parameters import FunctionOptions, FunctionParameters, unpacked_names
+from tsneural.sfs.fitting.tables import rough_duration
 from tsneural.sfs.solver import FLOOR
 from tsneural.sfs.spectra import rms_error
 from tsneural.sfs.swap import SwappedFunction, swap_in
-from tsneural.sfs.swap.api import likelihood_of
+from tsneural.sfs.swap.api import HOST_EXAMPLES_PER_PARAMETER, likelihood_of
 from tsneural.sfs.swap.host_logs import keeping_dadi_log
 from tsneural.sfs.swap.teachers import FunctionTeacher
 from tsneural.sfs.swap.tracing import TracedRun, Unsolvable, Untraceable, tangents
@@ -30,6 +33,7 @@ from tsneural.sfs.swap.verification import obstacle
 REFERENCE = "N_ref"
 PLACEHOLDER = 10_000.0  # N_ref in the graph of a fit without uL
 SMALL = 1e-3  # of its first guess: below this a value's steps shrink no further
+TRAINING_SECONDS = 20
 HOST_STEP = 1e-3  # as the hosts' own optimisers take
 
 _log = logging.getLogger(__name__)
@@ -65,7 +69,15 @@ def function_source(
         raise InputError(f"{cause}; a network needs finite lower and upper bounds for every parameter")
     if (parameters.lower == parameters.upper).all():
         return UntracedSource(teacher, parameters._replace(start=start), data, uL, None)
-    _log.warning("%s; training a network on the function itself", cause)
+    before = time.thread_time()
+    teacher(start, ns)
+    calls = (
+        HOST_EXAMPLES_PER_PARAMETER
+        * max(len(start), 2)
+        / resolve_threads(options.training.get("num_threads"))
+    )
+    wait = rough_duration(TRAINING_SECONDS + calls * (time.thread_time() - before))
+    _log.warning("%s; training a network on the function itself, for about %s", cause, wait)
     network = swap_in(
         teacher.function,
         ns,
@@ -228,6 +240,13 @@ class TracedSource(FunctionSource):
         finer = copy.copy(self)
         finer.refinement += 1
         return finer
+
+    def on(self, data: Observed) -> Self:
+        smaller = copy.copy(self)
+        smaller.samples, smaller._anchor = dict(zip(self.samples, data.sample_sizes, strict=True)), None
+        if len(smaller.solve(self.values, np.empty((0, len(self.values))), None)[0]) != data.values.size:
+            raise InputError(f"{self._teacher.name} ignores its sample sizes")
+        return smaller
 
     def _labels(self) -> list[str]:
         """A parameter has a unit if the history holds its very value as one kind of number."""

@@ -83,6 +83,9 @@ class DemesSource(SpectrumSource):
         )
         return finer
 
+    def on(self, data: Observed) -> Self:
+        return type(self)(self._model, data)
+
     def has_ties(self, values: np.ndarray) -> bool:
         return self._solver.timeline.has_ties(self._solver.timeline.numbers(values))
 
