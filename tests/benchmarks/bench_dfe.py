@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 import tsneural
-from tests.benchmarks.harness import Row, duration, real_data, seconds, speed_row
+from tests.benchmarks.harness import Row, real_data, seconds, speed_row
 from tests.sfs.dfe import truth
 from tsneural.data import load_observed
 
@@ -19,16 +19,13 @@ FAST_DFE = """
 import json, sys, time
 import fastdfe
 neutral, selected = map(fastdfe.Spectrum, json.load(sys.stdin))
-times = []
-for bootstrap in (False, False, True):  # the first warms it
-    start = time.process_time()
-    inference = fastdfe.BaseInference(
-        sfs_neut=neutral, sfs_sel=selected, fixed_params={"all": {"p_b": 0, "S_b": 1, "h": 0.5}},
-        do_bootstrap=bootstrap, parallelize=False, include_divergence=False,
-    )
-    inference.run()
-    times.append(time.process_time() - start)
-print(json.dumps([*times[1:], inference.params_mle["b"]]))
+start = time.process_time()
+inference = fastdfe.BaseInference(
+    sfs_neut=neutral, sfs_sel=selected, fixed_params={"all": {"p_b": 0, "S_b": 1, "h": 0.5}},
+    do_bootstrap=False, parallelize=False, include_divergence=False,
+)
+inference.run()
+print(json.dumps([time.process_time() - start, inference.params_mle["b"]]))
 """
 
 
@@ -101,10 +98,9 @@ def mende(folder):
         def both():
             return whole(tsneural.fit(model, neutral, uL=NEUTRAL_UL, **options))
 
-        alone, peer, shape = in_fastdfe(python, neutral, data)
-        work = "from both spectra: demography, DFE and intervals (fastDFE with its bootstrap)"
+        peer, shape = in_fastdfe(python, neutral, data)
+        work = "from both spectra: demography, DFE and intervals (fastDFE: its estimate, without intervals)"
         yield speed_row(work, seconds(both, budget=2), peer)
-        yield Row("fastDFE's estimate alone, without intervals", "", duration(alone))
         yield Row("its shape", f"{both().values['shape']:.4f}", f"{shape:.4f}")
 
 

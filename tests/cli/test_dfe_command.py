@@ -26,7 +26,8 @@ def run_dfe(out, *options):
 def test_one_command_goes_from_a_vcf_to_the_true_dfe(exome, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(exome)
     assert run_dfe(tmp_path, *NEUTRAL, "--neutral-uL", "0.1") == 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["demography.yaml", "dfe.json", "dfe.png"]
+    written = {path.name for path in tmp_path.iterdir()}
+    assert written == {"demography.yaml", "dfe.json", "dfe.png", "residuals.tsv"}
     stored = json.loads((tmp_path / "dfe.json").read_text())
     for name, true in {"shape": 0.2, "scale": 0.02}.items():
         low, high = stored["intervals"][name]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tsneural.demography import Model
     from tsneural.sfs.fitting import Fit
 
-OUTPUTS = ("dfe.json", "dfe.png", "demography.yaml")
+OUTPUTS = ("dfe.json", "dfe.png", "demography.yaml", "residuals.tsv")
 
 
 def _edges(text: str) -> list[float]:
@@ -97,7 +97,8 @@ def run(args: argparse.Namespace) -> None:
         print_fit(result)
         from tsneural.plot.dfe import plot_dfe  # takes longer to load than the fit takes
 
-        contents = result.to_json(), functools.partial(plot_dfe(result).savefig, dpi=100), result.to_yaml()
+        figure = functools.partial(plot_dfe(result).savefig, dpi=100)
+        contents = result.to_json(), figure, result.to_yaml(), result.residuals_tsv()
         write_together(dict(zip(paths, contents, strict=True)))
 
 
