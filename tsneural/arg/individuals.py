@@ -26,11 +26,11 @@ def partners_of(variants: Variants, singletons_phased: bool) -> np.ndarray:
     first = np.repeat(_first_columns(variants), variants.ploidy)
     other = (own - first) ^ 1
     partners = np.where(other < np.repeat(variants.ploidy, variants.ploidy), first + other, own)
-    if variants.ploidy.max() == 1 and len(own) % 2 == 0 and _look_tossed(variants.genotypes, own ^ 1):
+    if variants.ploidy.max() == 1 and len(own) % 2 == 0 and look_tossed(variants.genotypes, own ^ 1):
         partners = own ^ 1
     if not singletons_phased:
         return partners
-    if _look_tossed(variants.genotypes, partners):
+    if look_tossed(variants.genotypes, partners):
         logger.warning(
             "The singletons look phased at random, as by Beagle or SHAPEIT, which passes for recent growth; "
             "leave out singletons_phased=True (--singletons-phased)."
@@ -38,7 +38,7 @@ def partners_of(variants: Variants, singletons_phased: bool) -> np.ndarray:
     return own
 
 
-def _look_tossed(genotypes: np.ndarray, partners: np.ndarray) -> bool:
+def look_tossed(genotypes: np.ndarray, partners: np.ndarray) -> bool:
     """Whether the next singleton is about as often on a carrier's partner as on the carrier.
 
     In true phase, singletons come in runs on long branches, and the partner is like any stranger.

@@ -12,7 +12,6 @@ import tskit
 
 from tsneural.arg.infer import DEFAULT_MEMORY_BYTES, infer_arg
 from tsneural.arg.network import resolve_model
-from tsneural.arg.pairs.topology import NUM_SIGNS
 from tsneural.arg.record import ALGORITHM_VERSION, Record
 from tsneural.arg.segments import segment_bytes
 from tsneural.arg.stored import INFERRED_AGAIN, infer_again, recorded_weights
@@ -21,7 +20,7 @@ from tsneural.data.variants.trees import group_samples
 from tsneural.errors import InputError
 from tsneural.nn.devices import torch_threads
 from tsneural.parallel import resolve_threads
-from tsneural.treefit.flaws import NO_FLAWS, FlawLevels
+from tsneural.treefit.flaws import NO_FLAWS, FlawLevels, signs_of
 from tsneural.treefit.pair_times import covered_intervals
 from tsneural.treefit.samples import Sampling, thinned
 from tsneural.treefit.trials import Method, Pipeline
@@ -70,8 +69,7 @@ class MainspringMethod(Method):
         return np.average(self.pieces[:, 1:], axis=0, weights=self.pieces[:, 0]).tolist()
 
     def __call__(self, ts: tskit.TreeSequence) -> tskit.TreeSequence:
-        rates = [msprime.RateMap.uniform(ts.sequence_length, rate) for rate in self.mean_rates()]
-        return self._infer(rates, ts, np.random.default_rng(0))
+        return self._infer(self.mean_rates(), ts, np.random.default_rng(0))
 
     def identity(self) -> tuple[object, ...]:
         return self.pieces, self.singletons_phased
@@ -88,12 +86,12 @@ class MainspringMethod(Method):
         ]
         light = dataclasses.replace(self, pieces=self.pieces[:0])  # a task need not carry the whole genome
         true = msprime.RateMap(position=rates[1].position, rate=rates[1].rate * self.flaws.map_factor)
-        return Pipeline(functools.partial(light._infer, rates), rates[0], true, _signs)
+        return Pipeline(functools.partial(light._infer, rates), rates[0], true, signs_of)
 
     def _infer(
         self, rates: list[Any], ts: tskit.TreeSequence, rng: np.random.Generator
     ) -> tskit.TreeSequence:
-        variants = self.flaws.spoil(read_variants(ts), rates[0], self.singletons_phased, rng)
+        variants = self.flaws.phased(read_variants(ts), rng)
         is_known = rng.random(len(variants.positions)) < self.polarised
         return infer_arg(
             dataclasses.replace(variants, ancestral_known=is_known),
@@ -132,8 +130,7 @@ class MainspringMethod(Method):
         return super().people(ts)
 
     def flawed_like(self, trees: list[tskit.TreeSequence]) -> Self:
-        signs = np.average(list(map(_signs, trees)), axis=0, weights=[ts.num_sites for ts in trees])
-        return dataclasses.replace(self, flaws=FlawLevels.first_guess(signs))
+        return dataclasses.replace(self, flaws=FlawLevels.first_guess(trees))
 
     def after(self, signs: np.ndarray) -> Self:
         return dataclasses.replace(self, flaws=self.flaws.after(signs))
@@ -146,10 +143,6 @@ class MainspringMethod(Method):
         fitting = max(1, int(DEFAULT_MEMORY_BYTES // segment_bytes(num_genomes, 4)))
         with torch_threads(1):  # or threads that each set and restore it could leave it changed
             yield num_threads or min(resolve_threads(None), fitting)
-
-
-def _signs(ts: tskit.TreeSequence) -> np.ndarray:
-    return np.array(Record.of(ts).signs[:NUM_SIGNS])
 
 
 def _pieces(ts: tskit.TreeSequence, record: Record) -> np.ndarray:
