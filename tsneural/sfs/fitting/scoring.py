@@ -21,6 +21,8 @@ MIN_DAMPING = 1e-7
 MAX_CORRECTIONS = 3
 MAX_STALLS = 4
 PUSHING_GAIN = 0.01
+# A climb is nearly there after a gain this small, if the next should be smaller still, on a peak this sharp.
+LAST_GAIN, LEFT_OVER, SHARP = 0.5, 0.01, 4.0
 MAX_LEAP, SMALL = 10.0, 1e-4  # no time or rate that is this small is slow
 
 
@@ -74,15 +76,17 @@ def climb(
     tolerance: float,
     max_iterations: int,
     suffices: Callable[[float, float], bool] | None = None,
+    needs_jacobian: bool = True,
 ) -> Climb:
     """Climb until the gain that a further step promises, or can be made to give, is under ``tolerance``.
 
-    ``suffices`` may end the climb sooner, given the log-likelihood and the last step's gain.
+    ``suffices`` may end the climb sooner, given the log-likelihood and the last step's gain. Unless it
+    ``needs_jacobian``, a climb onto a sharp peak ends without the one that would only confirm the top.
     """
     point = start if isinstance(start, Evaluation) else objective.in_logs(start)
     if not len(objective.free):
         return Climb(point, True)
-    damping, best, stalls = None, point, 0
+    damping, best, stalls, last_gain = None, point, 0, 0.0
     for _ in range(max_iterations):
         # Counts far above the model's curve the likelihood more than Fisher's weights know.
         information = point.jacobian * ((point.expected + objective.likelihood.counts) / 2) @ point.jacobian.T
@@ -93,6 +97,11 @@ def climb(
         better = better or _leap(objective, point, information, tolerance)
         if better is None:
             return Climb(point, True)
+        gain = better.log_likelihood - point.log_likelihood
+        is_nearly_there = not needs_jacobian and gain < LAST_GAIN and gain**2 < LEFT_OVER * last_gain
+        if is_nearly_there and np.linalg.eigvalsh(information)[0] > max(SHARP, 10 * damping):
+            return Climb(better, True)
+        last_gain = gain
         # The step was judged on the old point's time steps. On a plateau its gain may be their error alone.
         reached = objective.attempt(better.values, np.diag(better.values)[objective.free])
         if reached and reached.log_likelihood > best.log_likelihood + tolerance / 10:

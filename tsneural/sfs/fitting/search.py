@@ -63,7 +63,13 @@ def _run_start(objective: Objective, search: Search, index: int) -> dict[str, np
     start = (
         known[index] if index < len(known) else draw_start(objective, known[-1], rng, search.screen, spread)
     )
-    top = climb(objective, start, tolerance=START_TOLERANCE, max_iterations=search.max_iterations).point
+    top = climb(
+        objective,
+        start,
+        tolerance=START_TOLERANCE,
+        max_iterations=search.max_iterations,
+        needs_jacobian=False,
+    ).point
     return {"values": top.values, "log_likelihood": np.array(top.log_likelihood)}
 
 
