@@ -111,7 +111,7 @@ def test_starts_are_added_until_the_best_optimum_is_found_again():
         objective = Objective(
             Counts(), Observed(np.ones((4,) * ndim), np.zeros((4,) * ndim, bool)), uL=1, misid=None, fixed={}
         )
-        return len(search.explore(objective, None, None, run, None)[1])
+        return len(search.explore(objective, search.Search(None, 1, 1, None), None, run, None)[1])
 
     assert count(lambda i: -5 * (i == 3)) == 8
     assert count(lambda i: -5 * (i % 2)) == 24
