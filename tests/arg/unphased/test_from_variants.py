@@ -69,6 +69,19 @@ def test_flaws_leave_the_truth_in_the_band(tmp_path):
     assert_constant(history_of(write_vcf(tmp_path / "flawed.vcf", contigs), **rates))
 
 
+def test_clusters_of_calls_count_once(contigs, clean, tmp_path):
+    clustered = []
+    for calls, positions, length in contigs:
+        rows = np.concatenate([np.arange(len(calls)), *[np.arange(0, len(calls), 5)] * 2])
+        places, first = np.unique(positions[rows] + np.arange(len(rows)) % 9, return_index=True)
+        clustered.append(Contig(calls[rows[first]], places, length))
+    history = history_of(write_vcf(tmp_path / "clustered.vcf", clustered))
+    assert history.times[0] > 1.25 * clean.times[0]
+    assert np.log(history.quantiles(0.5, times=TIMES) / clean.quantiles(0.5, times=TIMES)) == pytest.approx(
+        0, abs=0.25
+    )
+
+
 def test_masks_and_missing_calls_do_not_lower_the_size(contigs, clean, tmp_path):
     rng = np.random.default_rng(1)
     lacking = [
@@ -113,9 +126,12 @@ def test_a_population_is_its_samples(vcf):
         history_of(vcf, population="A")
 
 
-def test_sex_chromosomes_are_left_out_unless_they_are_all(contigs, tmp_path, caplog):
-    both = history_of(write_vcf(tmp_path / "a.vcf", contigs[:2], names=["chrX", "chr2"]))
-    assert "Left out chrX" in caplog.text
+def test_sex_chromosomes_and_scaffolds_are_left_out(contigs, tmp_path, caplog):
+    haploid = Contig(contigs[2].calls[:900, :, :1], contigs[2].positions[:900], 1e6)
+    scaffold = Contig(contigs[2].calls[:9], 1 + np.arange(9), 2000)
+    names = ["chrX", "chr2", "23", "scaffold"]
+    both = history_of(write_vcf(tmp_path / "a.vcf", [*contigs[:2], haploid, scaffold], names=names))
+    assert "Left out chrX" in caplog.text and "Left out 23" in caplog.text
     alone = history_of(write_vcf(tmp_path / "b.vcf", contigs[1:2], names=["chrX"]))
     np.testing.assert_allclose(both.draws, alone.draws, rtol=1e-6)
 
@@ -140,6 +156,8 @@ def test_what_cannot_give_a_history_is_refused(contigs, vcf, tmp_path):
         history_of(keeping(lambda calls: np.abs(calls.sum(axis=(1, 2)) - 6) < 5))
     with pytest.raises(InputError, match="more recombination"):
         history_of(vcf, recombination_rate=3e-10)
+    with pytest.raises(InputError, match="as on an array"):
+        history_of(keeping(lambda calls: np.arange(len(calls)) % 12 < 6 - np.abs(calls.sum(axis=(1, 2)) - 6)))
     with pytest.raises(InputError, match="longer region"):
         history_of(vcf, region="chr1:1-20000")
     with pytest.raises(InputError, match="needs mutation_rate and recombination_rate"):

@@ -68,7 +68,7 @@ def history_from_variants(
     if reader.check_density:
         _check_density(spectrum, excess)
     lines = [
-        f"Read {sum(map(len, genome.blocks)):,} sites; {genome.heterozygosity:.3g} of the bases are "
+        f"Used {sum(map(len, genome.blocks)):,} sites; {genome.heterozygosity:.3g} of the bases are "
         f"heterozygous. Long gaps and empty flanks, {genome.gap_bases:,.0f} bases, were no evidence.",
         f"The fit has {excess:.2g} times the stated recombination, {model[smc.ERROR]:.1%} false "
         f"heterozygotes and {model[smc.GAPS].sum():.1%} of the genome in other gaps.",

@@ -20,6 +20,8 @@ MAX_PAIRS = 32  # others count only in the spectrum
 MAX_SITES = 4_000_000  # past this many, stretches are left out evenly
 SITES_PER_STRETCH = 2**15
 MIN_DIFFERENCES = 200
+# In mean distances between sites. Shorter contigs often have no record, so those seen are too diverse.
+SHORTEST_CONTIG = 25
 MIN_BLOCKS, MAX_BLOCKS, BLOCK_LENGTH = 20, 200, 200
 
 
@@ -105,13 +107,15 @@ def gather(stretches: Iterable[Stretch]) -> Genome:
     ploidy = commonest_ploidy([(each.contig, each.ploidy, len(each.minor)) for each in kept])
     kept = [each for each in kept if each.ploidy == ploidy]
     inner = np.concatenate([stretch.mutations[1:-1] for stretch in kept])
+    typical = inner[inner <= np.quantile(inner, 0.999)].mean() if len(inner) else 0.0
+    kept = [each for each in kept if each.mutations.sum() > SHORTEST_CONTIG * typical > 0]
     num_differences = sum(int(np.count_nonzero(stretch.differs == 1)) for stretch in kept)
-    if min(num_differences, int(np.count_nonzero(inner))) < MIN_DIFFERENCES:
+    if (count := min(num_differences, int(np.count_nonzero(inner)))) < MIN_DIFFERENCES:
         raise InputError(
-            f"only {min(num_differences, num_sites):,} sites are heterozygous, and a size history needs "
-            f"{MIN_DIFFERENCES} at which mutation_rate is above zero; give a longer region"
+            f"a size history needs {MIN_DIFFERENCES} heterozygous sites, on contigs long enough for "
+            f"{SHORTEST_CONTIG} sites and where mutation_rate is above zero, but there are {count:,}; "
+            "give a longer region"
         )
-    typical = inner[inner <= np.quantile(inner, 0.999)].mean()
     closed = [_close_gaps(stretch, typical) for stretch in kept]
     cells = [stretch.cells() for stretch in closed]
     exposure = sum(((each.differs >= 0) @ widths).sum() for each, widths in zip(closed, cells, strict=True))
