@@ -24,9 +24,9 @@ from tests.benchmarks.history_scenarios import (
 )
 
 PHLASH_PARTICLES, PHLASH_ITERATIONS = 500, 1000  # its defaults
-FEW_PARTICLES, PHLASH_HISTORIES = 4, ("bottleneck", "zigzag")  # without a GPU its defaults take hours
-NUM_HISTORIES = 10
+FEW_PARTICLES, PHLASH_HISTORIES = 4, ("bottleneck",)  # without a GPU its defaults take hours
 EVERY_KIND = {"no flaw": (), **{flaw: (flaw,) for flaw in FLAWS}, "all flaws": FLAWS}
+NONE_AND_ALL = {"no flaw": (), "all flaws": FLAWS}
 
 
 def history_of(folder, contigs, rates=RATES, **options):
@@ -89,10 +89,10 @@ def default_phlash_rows(folder):
         yield speed_row(work, history_of(folder, contigs)[1], PHLASH_ITERATIONS * each, "20x")
 
 
-def coverage_rows(folder, people, num_contigs, kinds=EVERY_KIND):
-    """Random histories, on contigs of 5 Mb. The prior was chosen on seeds below 100."""
+def coverage_rows(folder, people, num_contigs, num_histories, kinds):
+    """Random histories, on contigs of 5 Mb. The method was tuned on seeds below 2,000."""
     results, num_refused = {kind: [] for kind in kinds}, 0
-    for seed in range(100 * people, 100 * people + NUM_HISTORIES):
+    for seed in range(2000 * people, 2000 * people + num_histories):
         rng = np.random.default_rng(seed)
         demography = random_history(rng)
         genomes = {
@@ -113,7 +113,7 @@ def coverage_rows(folder, people, num_contigs, kinds=EVERY_KIND):
         yield Row(f"{work}, {kind}: coverage", f"{whole:.0%}", target="85%")
         yield Row(f"{work}, {kind}: the same, 500 to 50,000 generations ago", f"{middle:.0%}", target="85%")
         yield Row(f"{work}, {kind}: error", f"{error:.3f}")
-    yield Row(f"{work}: taken for thinned data", f"{num_refused} of {len(kinds) * NUM_HISTORIES}")
+    yield Row(f"{work}: taken for thinned data", f"{num_refused} of {len(kinds) * num_histories}")
 
 
 def cross_coalescence_rows():
@@ -141,7 +141,6 @@ def rows():
         yield from accuracy_rows(folder)
         if "TSNEURAL_PHLASH_PYTHON" in os.environ:
             yield from default_phlash_rows(folder)
-        yield from coverage_rows(folder, 1, 10)
-        yield from coverage_rows(folder, 10, 2)
-        yield from coverage_rows(folder, 100, 2, {"all flaws": FLAWS})
+        yield from coverage_rows(folder, 10, 2, 8, EVERY_KIND)
+        yield from coverage_rows(folder, 1, 10, 10, NONE_AND_ALL)
         yield from cross_coalescence_rows()

@@ -44,13 +44,13 @@ def study_options(args: argparse.Namespace, first_input: Any) -> dict[str, Any]:
 
 
 def _is_table(path: str, source: Any) -> bool:
-    """Whether the first row that names a sample holds anything else."""
+    """Whether a row that names a sample holds anything else."""
     from tsneural.data.tables import Table
     from tsneural.data.variants.sources import open_source
 
     known = {"", *open_source(source).individuals}
     for _, cells in Table(path, min_columns=1):
         words = cells if known.intersection(filter(None, cells)) else cells[0].split()
-        if known.intersection(filter(None, words)):
-            return not known.issuperset(words)
+        if known.intersection(filter(None, words)) and not known.issuperset(words):
+            return True
     return False

@@ -30,6 +30,9 @@ DRAWS_PER_BATCH = 125
 MODEL_ERROR = 0.03
 # Missed heterozygotes shrink all sizes and times alike. Half the draws allow for a share of about this many.
 MISSED_SPREAD = 0.06
+# A normal prior draws an abrupt change as a ramp, and is too sure of its shoulders. So each draw's ln time
+# is warped smoothly, and its distance from the median grows by a share. Both were set on random histories.
+WARP, EPOCHS_PER_WARP, WIDENING = 0.24, 5, 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,10 +165,17 @@ def draw_parameters(
 
 def draw_sizes(parameters: np.ndarray, times: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The size at ``times`` for each row of parameters, with the errors that no data can show."""
-    errors = rng.normal(0, MODEL_ERROR, (len(parameters), 1 + NUM_EPOCHS))
-    log_sizes = parameters[:, :NUM_EPOCHS] + errors[:, :1] + errors[:, 1:]
-    missed = np.maximum(rng.normal(0, MISSED_SPREAD, len(parameters)), 0)
+    log_sizes, count = parameters[:, :NUM_EPOCHS], len(parameters)
+    errors = rng.normal(0, MODEL_ERROR, (count, 1 + NUM_EPOCHS))
+    log_sizes = (
+        log_sizes + WIDENING * (log_sizes - np.median(log_sizes, axis=0)) + errors[:, :1] + errors[:, 1:]
+    )
+    missed = np.maximum(rng.normal(0, MISSED_SPREAD, count), 0)
     wanted, known = np.log(times), np.log(EPOCH_TIMES)
+    warps = rng.normal(0, WARP, (count, len(knots := known[::EPOCHS_PER_WARP])))
     return np.exp(
-        [np.interp(wanted, known + shift, row + shift) for row, shift in zip(log_sizes, missed, strict=True)]
+        [
+            np.interp(wanted + np.interp(wanted, knots, warp), known + shift, row + shift)
+            for row, shift, warp in zip(log_sizes, missed, warps, strict=True)
+        ]
     )
