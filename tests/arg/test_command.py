@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import tskit
 
-from tests.benchmarks.arg_scenarios import infer
+from tests.benchmarks.arg_scenarios import Scenario, infer, simulate
+from tsneural.arg import mutation_ages
 from tsneural.cli import main
 
 
@@ -32,6 +33,16 @@ def test_it_writes_the_trees_and_the_history(command, short_case, tmp_path, caps
         "ne.png",
         "ne.yaml",
     ]
+
+
+def test_it_writes_the_ages_of_a_large_sample(tmp_path):
+    case = simulate(Scenario(1e4, 60, 4e4), seed=76)
+    files = case.write_vcf(tmp_path / "in.vcf"), tmp_path / "out.trees", "--ages", tmp_path / "ages.csv"
+    assert main(["arg", *map(str, files), "-m", "1.25e-8", "-r", "1.25e-8", "-t", "1"]) == 0
+    rows, ages = np.loadtxt(tmp_path / "ages.csv", str, delimiter=",", skiprows=1), mutation_ages(files[1])
+    np.testing.assert_array_equal(np.unique(rows[:, 1].astype(float)), case.positions)
+    np.testing.assert_allclose(rows[:, 4:].astype(float).T, [ages.mean, *ages.interval()], rtol=1e-4)
+    assert np.mean(rows[:, 2:4] == ["C", "T"]) > 0.9
 
 
 def test_it_takes_a_region_samples_a_mask_and_a_map(command, tmp_path):

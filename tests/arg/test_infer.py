@@ -254,13 +254,14 @@ def test_bad_input_is_refused(short_case, options, message):
 
 def test_too_many_haplotypes_are_refused_with_the_remedy():
     with pytest.raises(InputError, match="--samples"):
-        infer_arg((np.eye(20, 1002, dtype=int), np.arange(20)), **RATES)
+        infer_arg((np.eye(20, 50_002, dtype=np.int8), np.arange(20)), **RATES)
 
 
 def test_a_large_file_is_refused_before_it_is_read(short_case, tmp_path, monkeypatch):
     vcf = short_case._replace(genotypes=np.tile(short_case.genotypes, 90)).write_vcf(tmp_path / "large.vcf")
     assert infer_arg(vcf, samples="person1,person2", **RATES).num_samples == 4
     monkeypatch.delattr(inputs, "read_variants")
+    monkeypatch.setattr(inputs, "MAX_HAPLOTYPES", 1000)
     with pytest.raises(InputError, match=r"1,080 haplotypes.* at most 500 individuals"):
         infer_arg(vcf, **RATES)
 

@@ -150,21 +150,26 @@ def score(truth, inferred, count=400, node_times=None):
     }
 
 
-def score_as_phased(clean, phased, inferred, count=400):
-    """The squared error of ln pair times, when the haplotypes have switch errors.
-
-    Each is taken for the true one that it matches at its person's nearest shared heterozygous site.
-    """
-    positions, n = probe_positions(clean.truth, count), clean.truth.num_samples
-    carriers = clean.genotypes.sum(axis=1)
-    shared, switched = np.minimum(carriers, n - carriers) > 1, np.zeros((count, n), bool)
+def true_columns(clean, phased, positions):
+    """By position, the true haplotype that each matches at its person's nearest shared heterozygous site."""
+    n, carriers = clean.truth.num_samples, clean.genotypes.sum(axis=1)
+    shared, switched = np.minimum(carriers, n - carriers) > 1, np.zeros((len(positions), n), bool)
     for first in range(0, n, 2):
         at = shared & (clean.genotypes[:, first] != clean.genotypes[:, first + 1])
-        wrong = clean.genotypes[at, first] != phased.genotypes[at, first]
-        switched[:, first] = switched[:, first + 1] = np.interp(positions, clean.positions[at], wrong) > 0.5
+        if at.any():
+            wrong = clean.genotypes[at, first] != phased.genotypes[at, first]
+            switched[:, first] = switched[:, first + 1] = (
+                np.interp(positions, clean.positions[at], wrong) > 0.5
+            )
+    return np.arange(n) ^ switched
+
+
+def score_as_phased(clean, phased, inferred, count=400):
+    """The squared error of ln pair times, when the haplotypes have switch errors."""
+    positions, n = probe_positions(clean.truth, count), clean.truth.num_samples
     errors, (i, j) = [], np.triu_indices(n, 1)
     trees = local_trees(clean.truth, positions), local_trees(inferred, positions)
-    for true, (real, _), (found, _) in zip(np.arange(n) ^ switched, *trees, strict=True):
+    for true, (real, _), (found, _) in zip(true_columns(clean, phased, positions), *trees, strict=True):
         errors.append(np.mean((found - scipy.spatial.distance.squareform(real)[true[i], true[j]]) ** 2))
     return np.mean(errors)
 

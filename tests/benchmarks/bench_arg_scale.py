@@ -1,4 +1,4 @@
-"""Mainspring on long and on large inputs, as a whole process"""
+"""Mainspring on a long genome, as a whole process"""
 
 import sys
 import tempfile
@@ -68,11 +68,3 @@ def rows():
         near = errors_at(truth, ts, (seams(ts)[:, None] + np.linspace(-1e4, 1e4, 20)).ravel())
         yield Row("error within 10 kb of where segments meet", f"{near:.3f}")
         yield Row("error everywhere", f"{score(truth, ts, 1000)['error']:.3f}")
-
-        truth = simulate(folder, 250, 1e6)
-        seconds, memory = run(folder)
-        scores = score(truth, tskit.load(folder / "output.trees"), 100)
-        yield Row("500 x 1 Mb", duration(seconds))
-        yield Row("500 x 1 Mb: memory", f"{memory / 1e9:.2f} GB", target="under 4 GB")
-        for key, name in (("error", "error"), ("f1", "clade F1"), ("edges", "edges over true edges")):
-            yield Row(f"500 x 1 Mb: {name}", f"{scores[key]:.3f}")

@@ -1,6 +1,6 @@
 """Mainspring: dated genealogies and size histories from phased genotypes."""
 
-from tsneural.arg.fit import ArgFit
+from tsneural.arg.fit import ArgFit, mutation_ages
 from tsneural.arg.infer import infer_arg
 from tsneural.arg.network import Mainspring
 from tsneural.arg.size_history import infer_size_history
@@ -17,4 +17,5 @@ __all__ = [
     "infer_arg",
     "infer_args",
     "infer_size_history",
+    "mutation_ages",
 ]

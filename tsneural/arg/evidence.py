@@ -10,6 +10,7 @@ import numpy as np
 import tskit
 
 from tsneural.arg.sites import (
+    MAX_UNTHREADED,
     Sites,
     allele_counts,
     cell_bounds,
@@ -19,6 +20,7 @@ from tsneural.arg.sites import (
 )
 from tsneural.data import Variants
 from tsneural.data.genome import covered_before, merge_intervals
+from tsneural.data.variants.packed import PackedCalls
 from tsneural.data.variants.sites import TooFewSites
 from tsneural.errors import InputError
 
@@ -72,22 +74,24 @@ def weigh(
     holes = masked[is_hole]
     points[0], points[-1] = _open_ends(holes, length)
 
-    swapped = minor_as_derived(variants.genotypes, variants.ancestral_known)
-    calls = swap_alleles(variants.genotypes, swapped)
-    time_unit = pair_differences(calls) / (2 * (mass[-1] - mass[0]))
+    time_unit = pair_differences(variants.genotypes) / (2 * (mass[-1] - mass[0]))
     crossovers = recombination.get_cumulative_mass(points)
     sites = Sites(
-        calls,
+        PackedCalls.of(variants.genotypes),
         variants.ancestral_known,
         points,
         2 * time_unit * (mass - mass[0]),
         2 * time_unit * (crossovers - crossovers[0]),
         partners,
     )
-    order = _sorted_haplotypes(sites)
-    sites = dataclasses.replace(
-        sites, calls=calls.take(order, axis=1), partners=np.argsort(order)[partners[order]]
-    )
+    order, swapped = np.arange(n), np.zeros(num_sites, bool)
+    if n <= MAX_UNTHREADED:
+        swapped = minor_as_derived(calls := sites.calls[:], sites.polarised)
+        sites = dataclasses.replace(sites, calls=swap_alleles(calls, swapped))
+        order = _sorted_haplotypes(sites)
+        sites = dataclasses.replace(
+            sites, calls=sites.calls.take(order, axis=1), partners=np.argsort(order)[partners[order]]
+        )
     bounds = cell_bounds(points)
     bounds[1:-1] = (
         np.ceil(bounds[1:-1]) if whole else np.maximum(bounds[1:-1], np.nextafter(positions[:-1], np.inf))
@@ -131,13 +135,14 @@ def _long_gaps(gaps: np.ndarray, n: int) -> np.ndarray:
     return gaps > limits
 
 
-def why_too_sparse(sites: Sites, excess: float) -> str | None:
+def why_too_sparse(sites: Sites, excess: float, num_read: int) -> str | None:
     """Say why the sites cannot be all that the mutation rate gives, or return None if they can be.
 
-    ``excess`` is the ln of the recombination per mutation that the network saw, over what was stated.
+    ``excess`` is the ln of the recombination per mutation that the network saw, over what was stated,
+    in the ``num_read`` sites that it read.
     """
     n = sites.num_haplotypes
-    excess = excess if len(sites) >= MIN_SITES_FOR_EXCESS else 0.0
+    excess = excess if num_read >= MIN_SITES_FOR_EXCESS else 0.0
     derived, called = allele_counts(sites.calls)
     singletons = np.count_nonzero((derived == 1) | (derived == called - 1))
     expected = len(sites) * n / (n - 1) / np.sum(1 / np.arange(1, n))

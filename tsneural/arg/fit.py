@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,11 @@ from tsneural.arg.network import Mainspring
 from tsneural.arg.record import Record
 from tsneural.arg.sizes.history import SizeHistory, draw_size_history
 from tsneural.arg.sizes.summary import without_masked
+from tsneural.data import load_trees
 from tsneural.errors import InputError
+from tsneural.files import PathLike
+
+MAX_PAIRED_SAMPLES = 5000  # their matrices take 0.8 GB
 
 
 class Gamma(NamedTuple):
@@ -38,6 +43,28 @@ class Gamma(NamedTuple):
         return np.where(self.mean == 0, 0, low), np.where(self.mean == 0, 0, high)
 
 
+def _times_of(table: tskit.NodeTable | tskit.MutationTable) -> Gamma:
+    return Gamma(*(table.metadata_vector(key, dtype=float) for key in ("mn", "vr")))
+
+
+def mutation_ages(ts: tskit.TreeSequence | PathLike) -> Gamma:
+    """Return the posterior of each mutation's age.
+
+    Args:
+        ts: a tree sequence from ``infer_arg``, or its path.
+
+    Returns:
+        Gamma distributions in generations, in the order of the mutations: ``mean``, ``variance`` and
+        ``interval(probability)``.
+
+    Example:
+        >>> low, high = tsneural.arg.mutation_ages("chr20.trees").interval(0.95)
+    """
+    ts = load_trees(ts)
+    Record.of(ts).require_dates()
+    return _times_of(ts.tables.mutations)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ArgFit:
     """The details of one inference. The costly ones are worked out when first used.
@@ -46,7 +73,8 @@ class ArgFit:
         ts: the inferred tree sequence.
         model: the networks that inferred it.
         record: the rates, masks and polarisation that were used, and the records that were skipped.
-        breakpoint_positions: the borders between blocks of four sites, in bases.
+        breakpoint_positions: the borders between blocks of four sites, in bases. In a large sample those
+            are the sites of its scaffold, and so are the trees that follow.
         breakpoint_probabilities: the chance that points in the two blocks have different trees.
         random_seed: the seed of ``size_history``.
     """
@@ -62,20 +90,34 @@ class ArgFit:
     def node_times(self) -> Gamma:
         """The posterior of each node's time."""
         self.record.require_dates()
-        nodes = self.ts.tables.nodes
-        return Gamma(*(nodes.metadata_vector(key, dtype=float) for key in ("mn", "vr")))
+        return _times_of(self.ts.tables.nodes)
 
-    def pair_times(self, position: float) -> Gamma:
+    @functools.cached_property
+    def mutation_ages(self) -> Gamma:
+        """The posterior of each mutation's age."""
+        return mutation_ages(self.ts)
+
+    def pair_times(self, position: float, samples: Sequence[int] | None = None) -> Gamma:
         """The posterior coalescence time of each two samples at a ``position`` in bases, as matrices.
 
-        It is NaN for a sample that is in a long gap there.
+        ``samples`` are up to 5,000 sample nodes; by default all. A sample in a long gap there has NaN.
         """
         if not 0 <= position < self.ts.sequence_length or (tree := self.ts.at(position)).num_edges == 0:
             raise InputError(f"there is no tree at {position}; choose a position among the sites")
-        ancestor = np.full((self.ts.num_samples, self.ts.num_samples), tskit.NULL)
-        for node in tree.nodes():  # from the root down, so that the youngest common ancestor stays
-            below = list(tree.samples(node))
-            ancestor[np.ix_(below, below)] = node
+        chosen, n = np.asarray(self.ts.samples() if samples is None else samples), self.ts.num_samples
+        if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not np.all((chosen >= 0) & (chosen < n)):
+            raise InputError(f"samples must be a list of sample nodes, from 0 to {n - 1:,}")
+        if len(chosen) > MAX_PAIRED_SAMPLES:
+            raise InputError(
+                f"pair times take at most {MAX_PAIRED_SAMPLES:,} samples; choose some with samples="
+            )
+        ancestor = np.where(chosen[:, None] == chosen, chosen, tskit.NULL)
+        below = {node: np.flatnonzero(chosen == node) for node in chosen.tolist()}
+        for node in tree.postorder().tolist():
+            if node in below and (parent := tree.parent(node)) != tskit.NULL:
+                own, others = below.pop(node), below.get(parent, np.empty(0, int))
+                ancestor[np.ix_(own, others)] = ancestor[np.ix_(others, own)] = parent
+                below[parent] = np.concatenate([others, own])
         return Gamma(*(np.where(ancestor < 0, np.nan, moment[ancestor]) for moment in self.node_times))
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import tskit
 from tsneural.arg.record import KEY, Record
 from tsneural.data import Variants
 from tsneural.data.tables import listed
+from tsneural.data.variants.packed import row_blocks
 from tsneural.data.variants.records import MISSING, Source
 from tsneural.data.variants.samples import choose_individuals, group_individuals
 from tsneural.demography.sources import simulation_parameters
@@ -43,8 +44,8 @@ def look_tossed(genotypes: np.ndarray, partners: np.ndarray) -> bool:
 
     In true phase, singletons come in runs on long branches, and the partner is like any stranger.
     """
-    carried = genotypes == 1
-    carriers = carried[np.count_nonzero(carried, axis=1) == 1].argmax(axis=1)
+    carried = (block == 1 for block in row_blocks(genotypes))
+    carriers = np.concatenate([rows[np.count_nonzero(rows, axis=1) == 1].argmax(axis=1) for rows in carried])
     carriers = carriers[partners[carriers] != carriers]
     if (n := np.count_nonzero(partners != np.arange(len(partners)))) < 4:
         return False
@@ -56,7 +57,8 @@ def look_tossed(genotypes: np.ndarray, partners: np.ndarray) -> bool:
 def ploidy_of(variants: Variants, trees: tskit.TreeSequence | None, *, bare: bool) -> float:
     """The copies of the contig in an average individual. ``bare`` haplotypes are taken for diploids'."""
     # A male may be written as a diploid, and have his second X called only in the pseudoautosomal regions.
-    called, starts = np.count_nonzero(variants.genotypes != MISSING, axis=0), _first_columns(variants)
+    called = sum(np.count_nonzero(block != MISSING, axis=0) for block in row_blocks(variants.genotypes))
+    starts = _first_columns(variants)
     counted = 2 * called >= np.repeat(np.maximum.reduceat(called, starts), variants.ploidy)
     copies = np.add.reduceat(counted, starts, dtype=int)
     if trees is not None and isinstance(trees.metadata, dict) and KEY in trees.metadata:

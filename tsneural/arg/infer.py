@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tskit
@@ -17,23 +17,27 @@ from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
 from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.record import ALGORITHM_VERSION, Record
+from tsneural.arg.sites import MAX_UNTHREADED, Sites, allele_counts
 from tsneural.arg.sizes.summary import mean_signs
 from tsneural.arg.tables import JSON, add_provenance, build_tables
+from tsneural.arg.threading.panel import arrange, scaffold_size
+from tsneural.arg.threading.scaffold import subsample, widen
+from tsneural.arg.threading.stages import thread
+from tsneural.arg.trees.dated import DatedTrees
 from tsneural.arg.trees.gaps import long_gaps
 from tsneural.data import Variants
 from tsneural.data.formats import is_path
 from tsneural.data.inspection.stream import Treatment
-from tsneural.data.variants.records import MISSING
+from tsneural.data.variants.packed import PackedCalls
 from tsneural.errors import positive_number
 from tsneural.files import PathLike
-from tsneural.nn.devices import Device, has_fast_bfloat16, torch_threads
-from tsneural.parallel import Checkpoint, map_tasks, resolve_threads
+from tsneural.nn.devices import Device, torch_threads
+from tsneural.parallel import Checkpoint
 from tsneural.seeds import resolve_seed
 
 logger = logging.getLogger(__name__)
 
 TRAINED_RATIOS = (0.02, 8.0)  # of recombination to mutation
-DEFAULT_MEMORY_BYTES = 3e9  # unless told how many threads to use, use no more than fit in this
 OLD_WEIGHTS = (
     "These weights take the phase of singletons as true, so statistical phasing passes for recent growth; "
     "go on training them with tsneural train mainspring --start."
@@ -68,6 +72,8 @@ def infer_arg(
     record_provenance: bool = True,
 ) -> Any:
     """Infer the dated genealogy of one contig from phased genotypes.
+
+    With over 100 haplotypes, and up to 50,000, most are threaded onto a scaffold of the others.
 
     Args:
         source: a VCF, BCF, VCF Zarr, ``.haps`` file, tree sequence or ``(genotypes, positions)``.
@@ -124,14 +130,21 @@ def infer_arg(
             logger.warning(OLD_WEIGHTS)
     evidence = weigh(variants, rates["mutation_rate"], rates["recombination_rate"], partners)
     checksum = network.weights().arrays_checksum
-    identity = ALGORITHM_VERSION, checksum, *vars(evidence.sites).values()
-    saved = None if checkpoint is None else Checkpoint(checkpoint, *identity)
-    graph = _decode(network, evidence, num_threads, executor=executor, progress=progress, checkpoint=saved)
+    saved = None
+    if checkpoint is not None:
+        described = vars(evidence.sites) | {"calls": PackedCalls.of(evidence.sites.calls).bits}
+        saved = Checkpoint(checkpoint, ALGORITHM_VERSION, checksum, *described.values())
+    parallel = {"num_threads": num_threads, "executor": executor, "progress": progress}
+    graph, read = _decode(network, evidence.sites, saved, parallel)
 
     too_sparse = None
     if check_density:
-        too_sparse = variants.frequency_filter or why_too_sparse(evidence.sites, graph.blocks[:, 1].mean())
-    record = _record(variants, rates, evidence, graph, too_sparse, checksum, bool(singletons_phased), ploidy)
+        too_sparse = variants.frequency_filter or why_too_sparse(
+            evidence.sites, read.signs[0], len(read.rows)
+        )
+    record = _record(
+        variants, rates, evidence, graph, read.signs, too_sparse, checksum, bool(singletons_phased), ploidy
+    )
     _report(record)
     tables = build_tables(graph, evidence, variants, trees, demes, dated=too_sparse is None)
     tables.metadata_schema = JSON
@@ -159,32 +172,50 @@ def infer_arg(
     ts = tables.tree_sequence()
     if not return_fit:
         return ts
-    return ts, ArgFit(ts, network, record, evidence.bounds[BLOCK:-1:BLOCK], graph.blocks[1:, 0], random_seed)
+    return ts, ArgFit(
+        ts, network, record, evidence.bounds[read.rows[BLOCK::BLOCK]], read.breakpoints, random_seed
+    )
 
 
 def _path_of(value: Any) -> str | None:
     return os.fspath(value) if is_path(value) and os.path.exists(value) else None
 
 
+class _Reading(NamedTuple):
+    """What the pair network saw: in all the haplotypes, or in the scaffold of a large sample."""
+
+    rows: np.ndarray  # the sites that vary among them
+    breakpoints: np.ndarray
+    signs: list[float]
+
+    @classmethod
+    def of(cls, graph: DatedTrees, rows: np.ndarray) -> _Reading:
+        return cls(
+            rows, graph.blocks[1:, 0], mean_signs(graph.blocks[:, 1:], len(graph.mutations), len(rows))
+        )
+
+
 def _decode(
-    network: Mainspring, evidence: Evidence, num_threads: int | None, **parallel: Any
-) -> segments.DatedTrees:
-    n = evidence.sites.num_haplotypes
-    workers = resolve_threads(num_threads)
-    if num_threads is None:
-        needed = segments.segment_bytes(n, 2 if has_fast_bfloat16(next(network.parameters()).device) else 4)
-        workers = max(min(workers, int(DEFAULT_MEMORY_BYTES // needed)), 1)
-    tasks = segments.split(network, evidence.sites)
+    network: Mainspring, sites: Sites, saved: Checkpoint | None, parallel: dict[str, Any]
+) -> tuple[DatedTrees, _Reading]:
+    if sites.num_haplotypes <= MAX_UNTHREADED:
+        graph = segments.decode_all(network, sites, checkpoint=saved, **parallel)
+        return graph, _Reading.of(graph, np.arange(len(sites)))
+    panel = arrange(sites, scaffold_size(sites.num_haplotypes))
+    part = subsample(sites, panel)
+    small = segments.decode_all(network, part.sites, checkpoint=saved, **parallel)
+    scaffold, saved = widen(small, part, sites, panel), saved and saved.part("threads")
     with torch_threads(1):
-        parts = map_tasks(segments.decode, tasks, num_threads=workers, description="segments", **parallel)
-    return segments.join([segments.DatedTrees(**part) for part in parts], n)
+        graph = thread(sites, panel, scaffold, network.threading, checkpoint=saved, **parallel)
+    return graph, _Reading.of(small, part.rows)
 
 
 def _record(
     variants: Variants,
     rates: dict[str, tskit.RateMap],
     evidence: Evidence,
-    graph: segments.DatedTrees,
+    graph: DatedTrees,
+    signs: list[float],
     too_sparse: str | None,
     checksum: str,
     singletons_phased: bool,
@@ -204,14 +235,14 @@ def _record(
         polarisation=variants.polarisation,
         polarised=float(variants.ancestral_known.mean()),
         num_repolarised=int(np.count_nonzero(graph.root_alleles[variants.ancestral_known])),
-        num_imputed=int(np.count_nonzero(variants.genotypes == MISSING)) - num_unplaced,
+        num_imputed=int(np.sum(sites.num_haplotypes - allele_counts(sites.calls)[1])) - num_unplaced,
         skipped=variants.skipped,
         findings=findings,
         singletons_phased=singletons_phased,
         ploidy=ploidy,
         paired=sites.paired,
         num_haplotypes=sites.num_haplotypes,
-        signs=mean_signs(graph.blocks[:, 1:], len(graph.mutations), len(sites)),
+        signs=signs,
         first_base=variants.first_base,
         too_sparse=too_sparse,
         weights_checksum=checksum,

@@ -18,7 +18,7 @@ from tsneural.data.variants.samples import choose_individuals
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
-MAX_HAPLOTYPES = 1000
+MAX_HAPLOTYPES = 50_000
 MAX_RATE = 1e-3  # per base and generation
 
 
@@ -47,7 +47,7 @@ def read_input(
         samples = list(demes)
     if is_path(source) or isinstance(source, tskit.TreeSequence | Source):
         _check_first_site(source, samples, treatment, options)
-    variants = read_variants(source, samples=samples, **treatment.keywords(), **options)
+    variants = read_variants(source, samples=samples, packed=True, **treatment.keywords(), **options)
     _check_ploidies(variants.ploidy)
     if trees is not None and trees.nodes_time[source_nodes(trees, variants)].any():
         raise InputError("some samples are ancient; choose those of the present with samples= (--samples)")

@@ -1,4 +1,4 @@
-"""The four stages as one torch module."""
+"""The stages as one torch module."""
 
 import dataclasses
 import functools
@@ -12,6 +12,7 @@ from torch import nn
 from tsneural.arg.pairs.pair_network import PairNetwork, Predictions
 from tsneural.arg.sites import Sites, swap_alleles
 from tsneural.arg.sizes.decoder import SizeDecoder
+from tsneural.arg.threading.networks import ThreadingNetworks
 from tsneural.arg.trees.assembly import Genealogy, assemble
 from tsneural.arg.trees.dating import NUM_ROUNDS, DatingNetwork, describe
 from tsneural.arg.trees.gaps import make_twins
@@ -23,6 +24,7 @@ from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seede
 
 KIND = "mainspring"
 SHIPPED_WEIGHTS = Path(__file__).with_name("mainspring.safetensors")
+THREADING = "threading."  # begins the names of that stage's arrays
 # What a network can be built without, to measure what each part is worth.
 PARTS = ("haplotype-track", "flanks", "copying", "hard-head", "site-check", "messages", "spectrum-loss")
 
@@ -63,6 +65,7 @@ class Mainspring(nn.Module):
             self.site_check = SiteCheck()
             self.dating = DatingNetwork(0 if "messages" in without else NUM_ROUNDS)
             self.sizes = SizeDecoder()
+            self.threading = ThreadingNetworks()
         self.eval()
 
     @classmethod
@@ -75,6 +78,11 @@ class Mainspring(nn.Module):
         """
         weights = load_weights(SHIPPED_WEIGHTS if path is None else path, kind=KIND)
         model = cls(without=tuple(weights.info.get("settings", {}).get("without", ())))
+        if not any(name.startswith(THREADING) for name in weights.arrays):  # a file from before threading
+            shipped = load_weights(SHIPPED_WEIGHTS, kind=KIND)
+            lacking = {name: array for name, array in shipped.arrays.items() if name.startswith(THREADING)}
+            settings = {"threading_settings": shipped.info.get("threading_settings")}
+            weights = Weights(KIND, weights.arrays | lacking, weights.info | settings)
         model.info = weights.info
         weights.copy_to(model, grown=not model.reads_people)
         return model.to(resolve_device(device))

@@ -2,21 +2,24 @@
 
 import bisect
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsneural.arg.network import Mainspring
 from tsneural.arg.pairs.encoder import WIDTHS
 from tsneural.arg.pairs.features import BLOCK, CONTEXT
-from tsneural.arg.pairs.landmarks import num_pairs_read
 from tsneural.arg.pairs.pair_network import WINDOW
-from tsneural.arg.sites import Sites
+from tsneural.arg.sites import MAX_UNTHREADED, Sites
 from tsneural.arg.trees.assembly import NUM_SPECTRUM_BINS, PAIRS, Genealogy, leaf_hashes
+from tsneural.arg.trees.dated import DatedTrees, with_young_ancestors_kept
+from tsneural.nn.devices import has_fast_bfloat16, torch_threads
+from tsneural.parallel import map_tasks, resolve_threads
 
 OVERLAP = 64  # sites on each side over which a segment's trees settle, and which it then drops
 MAX_SEGMENT_SITES, MIN_SEGMENT_SITES = 5120, 512
 PREDICTION_BYTES = 2**28  # the aim for one segment
+DEFAULT_MEMORY_BYTES = 3e9  # unless told how many threads to use, use no more than fit in this
 JOIN_TOLERANCE = 0.4  # in ln time
 
 
@@ -28,26 +31,15 @@ class Segment(NamedTuple):
     stop: int
 
 
-class DatedTrees(NamedTuple):
-    """Dated trees whose coordinates are the chromosome's site indices."""
-
-    edges: np.ndarray  # first site, last site + 1, parent, child
-    nodes: np.ndarray  # the mean of ln time, the gamma shape, and the weight in pairs and span
-    spans: np.ndarray  # (nodes, bins): as ``rescale`` takes them
-    spectrum: np.ndarray  # (segments, bins): the mutations that go with them
-    mutations: np.ndarray  # site, node, new allele, the node's parent
-    root_alleles: np.ndarray
-    blocks: np.ndarray  # the chance of a breakpoint, and the signs of flaws
-
-
 def _segment_sites(n: int) -> int:
     return int(np.clip(PREDICTION_BYTES * BLOCK // (8 * n * n), MIN_SEGMENT_SITES, MAX_SEGMENT_SITES))
 
 
 def segment_bytes(n: int, bytes_per_number: int) -> int:
     """Roughly the most memory that one segment takes."""
+    n = min(n, MAX_UNTHREADED)
     predictions = 16 * (_segment_sites(n) + 2 * OVERLAP) // BLOCK
-    return n * n // 2 * predictions + num_pairs_read(n) * 6 * WINDOW * WIDTHS[0] * bytes_per_number
+    return n * n // 2 * (predictions + 6 * WINDOW * WIDTHS[0] * bytes_per_number)
 
 
 def split(model: Mainspring, sites: Sites) -> list[Segment]:
@@ -75,7 +67,13 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     edges = edges[edges[:, 0] < edges[:, 1]]
     return DatedTrees(
         edges[np.argsort(edges[:, 2], kind="stable")],
-        np.column_stack([decoded.log_time, decoded.shape, genealogy.node_sums[:, PAIRS] + 1e-9]),
+        np.column_stack(
+            [
+                with_young_ancestors_kept(decoded.log_time, segment.sites.num_haplotypes),
+                decoded.shape,
+                genealogy.node_sums[:, PAIRS] + 1e-9,
+            ]
+        ),
         _node_spans(genealogy),
         # However many mutations the trees need at a site, it most likely had one.
         np.bincount(bins, 1 / np.bincount(site)[site], NUM_SPECTRUM_BINS)[None],
@@ -83,6 +81,19 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
         genealogy.root_alleles[start:stop],
         np.column_stack([decoded.breakpoint, decoded.signs])[start // BLOCK : -(-stop // BLOCK)],
     )._asdict()
+
+
+def decode_all(model: Mainspring, sites: Sites, num_threads: int | None, **parallel: Any) -> DatedTrees:
+    """Infer the trees of a sample whose pairs can all be read."""
+    n, workers = sites.num_haplotypes, resolve_threads(num_threads)
+    if num_threads is None:
+        needed = segment_bytes(n, 2 if has_fast_bfloat16(next(model.parameters()).device) else 4)
+        workers = max(min(workers, int(DEFAULT_MEMORY_BYTES // needed)), 1)
+    with torch_threads(1):
+        parts = map_tasks(
+            decode, split(model, sites), num_threads=workers, description="segments", **parallel
+        )
+    return join([DatedTrees(**part) for part in parts], n)
 
 
 def _node_spans(genealogy: Genealogy) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Segregating sites in the units that the networks use."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from tsneural.data.variants.packed import PackedCalls
 from tsneural.data.variants.records import MISSING
+
+MAX_UNTHREADED = 100  # haplotypes. Up to here the pair network reads them all
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +19,9 @@ class Sites:
     The three coordinates have an entry for the start of the stretch, one for each site and one for the end.
     """
 
-    calls: np.ndarray  # (sites, haplotypes) int8: 1 derived, 0 ancestral, or MISSING
+    # (sites, haplotypes) int8: 1 derived, 0 ancestral, or MISSING. A sample that is to be threaded has
+    # PackedCalls, which threading itself sorts and turns round.
+    calls: Any
     polarised: np.ndarray  # where False, 1 is only the minor allele
     position: np.ndarray  # bases
     mutation: np.ndarray  # differences expected between two haplotypes that coalesce at time 1
@@ -78,12 +83,14 @@ def cell_bounds(coordinate: np.ndarray) -> np.ndarray:
     return bounds
 
 
-def allele_counts(calls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def allele_counts(calls: np.ndarray | PackedCalls) -> tuple[np.ndarray, np.ndarray]:
     """The number of derived alleles and of calls at each site."""
+    if isinstance(calls, PackedCalls):
+        return calls.counts()
     return np.count_nonzero(calls == 1, axis=1), np.count_nonzero(calls != MISSING, axis=1)
 
 
-def pair_differences(calls: np.ndarray) -> float:
+def pair_differences(calls: np.ndarray | PackedCalls) -> float:
     """The mean number of differences between two haplotypes."""
     derived, called = allele_counts(calls)
     return float(np.sum(2 * derived * (called - derived) / np.maximum(called * (called - 1), 1)))

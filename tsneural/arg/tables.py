@@ -8,8 +8,8 @@ import torch
 import tskit
 
 from tsneural.arg.evidence import Evidence
-from tsneural.arg.segments import DatedTrees
 from tsneural.arg.trees.constrain import constrain
+from tsneural.arg.trees.dated import DatedTrees
 from tsneural.arg.trees.dating import LEAF_LOG_TIME, gamma_mean
 from tsneural.arg.trees.gaps import cut_gaps, long_gaps, outside
 from tsneural.arg.trees.rescale import rescale
@@ -48,8 +48,7 @@ def build_tables(
     is_ancestor = log_time > LEAF_LOG_TIME  # every segment has rows for the samples
     time = is_ancestor * np.exp(constrain(log_time, weight, graph.edges))
     time = unit * rescale(time, weight, graph.spans, graph.spectrum.sum(axis=0))
-    mean = unit * is_ancestor * gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
-    variance = mean**2 / shape
+    mean, variance = _moments(log_time, shape, unit * is_ancestor)
 
     individual, population = np.full((2, len(time)), tskit.NULL, np.int32)
     individual[:n] = np.repeat(np.arange(len(variants.ploidy)), variants.ploidy)
@@ -78,9 +77,12 @@ def build_tables(
     ancestral = variants.alleles[np.arange(len(variants.alleles)), graph.root_alleles ^ evidence.swapped]
     derived = variants.alleles[site, allele ^ evidence.swapped[site]]
     tables.sites.set_columns(variants.positions, **_packed(ancestral.tolist(), "ancestral_state"))
-    # A mutation is equally likely anywhere on its branch.
-    spread = (mean[above] - mean[below]) ** 2 / 12 + (variance[above] + variance[below]) / 3
-    metadata = _time_metadata((mean[above] + mean[below]) / 2, spread, dated)
+    if len(graph.ages):
+        age, spread = _moments(graph.ages[:, 0], graph.ages[:, 1], unit)
+    else:  # a mutation is equally likely anywhere on its branch
+        age = (mean[above] + mean[below]) / 2
+        spread = (mean[above] - mean[below]) ** 2 / 12 + (variance[above] + variance[below]) / 3
+    metadata = _time_metadata(age, spread, dated)
     tables.mutations.set_columns(site, node[below], **_packed(derived.tolist(), "derived_state"), **metadata)
     if dated:
         tables.nodes.metadata_schema = tables.mutations.metadata_schema = TIME_SCHEMA
@@ -114,6 +116,11 @@ def _packed(texts: list[str], column: str) -> dict[str, np.ndarray]:
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.uint64)
     return {column: np.frombuffer(b"".join(encoded), np.int8), f"{column}_offset": offsets}
+
+
+def _moments(log_time: np.ndarray, shape: np.ndarray, unit: Any) -> tuple[np.ndarray, np.ndarray]:
+    mean = unit * gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
+    return mean, mean**2 / shape
 
 
 def _time_metadata(mean: np.ndarray, variance: np.ndarray, dated: bool) -> dict[str, np.ndarray]:

@@ -44,6 +44,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         metavar="FILE",
         help="also write Ne(t): demes (.yaml), quantiles (.csv) or a plot (.png, .pdf, .svg); repeatable",
     )
+    parser.add_argument(
+        "--ages", type=Path, metavar="FILE.csv", help="also write each mutation's age, with a 95%% interval"
+    )
     shared.add_seed_option(parser)
     shared.add_parallel_options(parser)
 
@@ -67,8 +70,11 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 f"cannot write a size history to {path}; end its name in {', '.join(HISTORY_SUFFIXES)}"
             )
+    if args.ages and args.ages.suffix.lower() != ".csv":
+        raise InputError(f"cannot write ages to {args.ages}; end its name in .csv")
+    extras = [*args.size_history, *filter(None, [args.ages])]
     # Runs on different files or regions may share a folder.
-    paths = _target(args.output, f"from {Path(args.input).name} {args.region or ''}", 1), *args.size_history
+    paths = _target(args.output, f"from {Path(args.input).name} {args.region or ''}", 1), *extras
     outputs.check_outputs(args, *paths, kind=".trees")
     options = study_options(args, args.input) | variant_options(args)
     options["singletons_phased"] = args.singletons_phased
@@ -77,6 +83,10 @@ def run(args: argparse.Namespace) -> None:
 
     with outputs.claim(job, *paths, kind=".trees") as folder, shared.open_executor(args) as executor:
         written = _infer_and_write(args, folder, options | {"executor": executor})
+        if args.ages:
+            from tsneural.cli.ages_file import write_ages
+
+            write_together({args.ages: functools.partial(write_ages, written)})
         if args.size_history:
             from tsneural.arg import infer_size_history
             from tsneural.cli.history_files import write_histories
@@ -86,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
             )
             write = functools.partial(write_histories, {"": history}, {}, None)
             write_together(dict.fromkeys(args.size_history, write))
-    for path in args.size_history:
+    for path in extras:
         print(f"Wrote {path}.")
 
 

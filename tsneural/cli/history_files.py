@@ -26,7 +26,7 @@ def write_histories(
         _write_demes(histories, generation_time, path)
     elif suffix == ".csv":
         parts = [
-            (history.times, history.quantiles(QUANTILES), {"population": _as_text(name)} if name else {})
+            (history.times, history.quantiles(QUANTILES), {"population": as_text(name)} if name else {})
             for name, history in histories.items()
         ]
         _write_table(parts, generation_time, path)
@@ -36,13 +36,13 @@ def write_histories(
 
 def write_cross_coalescence(between: Between, generation_time: float | None, path: Path) -> None:
     parts = [
-        (cross.times, cross.bands(), {"rate": cross.rates, "first": _as_text(a), "second": _as_text(b)})
+        (cross.times, cross.bands(), {"rate": cross.rates, "first": as_text(a), "second": as_text(b)})
         for (a, b), cross in between.items()
     ]
     _write_table(parts, generation_time, path)
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 

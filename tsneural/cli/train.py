@@ -26,7 +26,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--samples", type=per_deme(int), metavar="A=20,B=16", help="genomes to simulate; default: 64"
     )
     parser.add_argument("--start", type=Path, metavar="WEIGHTS", help="go on from these weights")
-    parser.add_argument("--only", metavar="STAGE", help="train one stage of them again, such as sizes")
+    parser.add_argument(
+        "--only", metavar="STAGE", help="train one stage of them again, such as sizes or threading"
+    )
     parser.add_argument(
         "--batch-scale",
         type=int,

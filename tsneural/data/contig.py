@@ -3,7 +3,7 @@
 import functools
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from tsneural.data.genome import RegionLike, merge_intervals
 from tsneural.data.inspection.frequencies import share_removed
 from tsneural.data.inspection.stream import Treatment, read_inspected
 from tsneural.data.tables import listed
+from tsneural.data.variants.packed import PackedCalls
 from tsneural.data.variants.records import ABSENT, MISSING
 from tsneural.data.variants.samples import choose_individuals
-from tsneural.data.variants.sites import SiteChunk, SiteStream
+from tsneural.data.variants.sites import SiteStream
 from tsneural.data.variants.sources import open_source
 from tsneural.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 MAX_GENOTYPES = 2**31
+MAX_PACKED_GENOTYPES = 2**33
 # Above this share of heterozygous calls, unphased calls are more than a few.
 MAX_UNPHASED_FRACTION = 0.1
 MAX_SHARE_REMOVED = 0.03  # of the sites, by a filter on many more samples than are read
@@ -31,7 +33,8 @@ class Variants:
 
     Attributes:
         positions: increasing floats, in bases, as the source gives them.
-        genotypes: by site and haplotype, 0 or 1 for a column of ``alleles``, or -1 if missing.
+        genotypes: by site and haplotype, 0 or 1 for a column of ``alleles``, or -1 if missing. If they are
+            ``packed``, indexing by site gives such rows.
         alleles: two for each site, the ancestral one first where it is known.
         ancestral_known: for each site, whether it is.
         individuals: their names.
@@ -54,7 +57,7 @@ class Variants:
     """
 
     positions: np.ndarray
-    genotypes: np.ndarray
+    genotypes: Any
     alleles: np.ndarray
     ancestral_known: np.ndarray
     individuals: tuple[str, ...]
@@ -84,6 +87,7 @@ def read_variants(
     inbred: bool | None = None,
     require_reads: bool | None = None,
     all_sites: bool | None = None,
+    packed: bool = False,
 ) -> Variants:
     """Return the SNPs of one contig, whole and in memory.
 
@@ -99,6 +103,7 @@ def read_variants(
         require_reads: whether a call of ``0/0`` without reads is missing.
         all_sites: whether the bases without a called record are masked. By default the calls are
             inspected for each of these four.
+        packed: whether to hold the genotypes at two bits a call.
 
     Returns:
         ``Variants``.
@@ -118,7 +123,9 @@ def read_variants(
     chosen = choose_individuals(opened, samples)
     individuals = tuple(opened.individuals[i] for i in chosen)
     stream, (chunks, ploidy, heterozygous, unphased) = read_inspected(
-        functools.partial(_gather, require_phase=require_phase),
+        functools.partial(
+            _gather, require_phase=require_phase, limit=MAX_PACKED_GENOTYPES if packed else MAX_GENOTYPES
+        ),
         opened,
         [chosen],
         treatment,
@@ -141,9 +148,11 @@ def read_variants(
     )
     genotypes = _haplotypes(chunks, ploidy, len(positions))
     if unphased.any():
-        varies = (genotypes == 0).any(axis=1) & (genotypes == 1).any(axis=1)
+        ones, called = genotypes.counts()
+        varies = (ones > 0) & (ones < called)
         stream.skipped["varies only in unphased calls"] += int(np.count_nonzero(~varies))
-        positions, alleles, known, genotypes = (a[varies] for a in (positions, alleles, known, genotypes))
+        positions, alleles, known = (a[varies] for a in (positions, alleles, known))
+        genotypes = PackedCalls(genotypes.bits[varies], genotypes.num_columns)
         if not len(positions):
             raise stream.nothing_left()
     contig = stream.contigs[0]
@@ -167,7 +176,7 @@ def read_variants(
     )
     return Variants(
         positions=positions,
-        genotypes=genotypes,
+        genotypes=genotypes if packed else genotypes[:],
         alleles=alleles,
         ancestral_known=known,
         individuals=individuals,
@@ -186,7 +195,16 @@ def read_variants(
     )
 
 
-def _gather(stream: SiteStream, require_phase: bool) -> tuple[list[SiteChunk], np.ndarray, int, np.ndarray]:
+class _Chunk(NamedTuple):
+    positions: np.ndarray
+    alleles: np.ndarray
+    ancestral_known: np.ndarray
+    calls: PackedCalls  # with as many columns for each individual
+
+
+def _gather(
+    stream: SiteStream, require_phase: bool, limit: int
+) -> tuple[list[_Chunk], np.ndarray, int, np.ndarray]:
     """Return the chunks, each individual's ploidy, all heterozygous calls and each one's unphased ones."""
     chunks = []
     ploidy, widest, unphased = np.zeros((3, len(stream.chosen)), int)
@@ -194,9 +212,9 @@ def _gather(stream: SiteStream, require_phase: bool) -> tuple[list[SiteChunk], n
     for sites in stream:
         _check_one_contig(stream)
         size += sites.genotypes.size
-        if size > MAX_GENOTYPES:
+        if size > limit:
             raise InputError(
-                f"{stream.source.name} has over {MAX_GENOTYPES:,} genotypes, the limit for one contig; "
+                f"{stream.source.name} has over {limit:,} genotypes, the limit for one contig; "
                 "choose a region or fewer samples"
             )
         copies = np.moveaxis(sites.genotypes, 2, 0).copy()
@@ -211,7 +229,8 @@ def _gather(stream: SiteStream, require_phase: bool) -> tuple[list[SiteChunk], n
             if doubtful.any():
                 unphased += doubtful.sum(axis=0)
                 sites.genotypes[doubtful] = MISSING
-        chunks.append(sites._replace(unphased=np.empty(0, bool)))
+        calls = PackedCalls.of(sites.genotypes.reshape(len(sites.genotypes), -1))
+        chunks.append(_Chunk(sites.positions, sites.alleles, sites.ancestral_known, calls))
     _check_one_contig(stream)
     # Callers write "./." for haploids and "." for diploids, so missing calls count only as a last resort.
     return chunks, np.where(ploidy > 0, ploidy, np.maximum(widest, 1)), heterozygous, unphased
@@ -225,17 +244,18 @@ def _check_one_contig(stream: SiteStream) -> None:
         )
 
 
-def _haplotypes(chunks: list[SiteChunk], ploidy: np.ndarray, num_sites: int) -> np.ndarray:
+def _haplotypes(chunks: list[_Chunk], ploidy: np.ndarray, num_sites: int) -> PackedCalls:
     """Empty ``chunks`` into one matrix, in which the copies that a call lacks are missing."""
     individual = np.repeat(np.arange(len(ploidy)), ploidy)
     copy = np.concatenate([np.arange(count) for count in ploidy])
-    genotypes = np.empty((num_sites, len(copy)), np.int8)
+    bits = np.empty((num_sites, 2, -(-len(copy) // 8)), np.uint8)
     while chunks:
-        calls = chunks.pop().genotypes
-        rows = genotypes[num_sites - len(calls) : num_sites]
-        width = calls.shape[2]
-        columns = individual * width + np.minimum(copy, width - 1)
-        np.maximum(calls.reshape(len(calls), -1).take(columns, axis=1), MISSING, out=rows)
-        rows[:, copy >= width] = MISSING
+        calls = chunks.pop().calls
+        width = calls.num_columns // len(ploidy)
+        if np.any(ploidy != width):
+            rows = calls[:].take(individual * width + np.minimum(copy, width - 1), axis=1)
+            rows[:, copy >= width] = MISSING
+            calls = PackedCalls.of(rows)
+        bits[num_sites - len(calls) : num_sites] = calls.bits
         num_sites -= len(calls)
-    return genotypes
+    return PackedCalls(bits, len(copy))

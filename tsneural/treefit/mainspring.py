@@ -10,10 +10,10 @@ import msprime
 import numpy as np
 import tskit
 
-from tsneural.arg.infer import DEFAULT_MEMORY_BYTES, infer_arg
+from tsneural.arg.infer import infer_arg
 from tsneural.arg.network import resolve_model
 from tsneural.arg.record import ALGORITHM_VERSION, Record
-from tsneural.arg.segments import segment_bytes
+from tsneural.arg.segments import DEFAULT_MEMORY_BYTES, segment_bytes
 from tsneural.arg.stored import INFERRED_AGAIN, infer_again, recorded_weights
 from tsneural.data import read_variants
 from tsneural.data.variants.trees import group_samples

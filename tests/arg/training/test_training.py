@@ -6,7 +6,7 @@ import torch
 
 from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
-from tsneural.arg.training import dating, histories, pieces, stages, train_mainspring
+from tsneural.arg.training import dating, histories, pieces, stages, threading, train_mainspring
 from tsneural.arg.training.examples import draw_example
 from tsneural.arg.training.flaws import draw_flaws, draw_partners
 from tsneural.arg.training.simulation import pair_ancestors, simulate
@@ -128,7 +128,25 @@ def test_fine_tuning_mends_a_network_that_dates_pairs_wrongly(monkeypatch, short
     assert after["error"] < 0.8 * before["error"]
 
 
+def test_threading_is_trained_alone_and_learns(monkeypatch):
+    monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"threading_examples": 4, "threading_steps": 60})
+    monkeypatch.setattr(threading, "SAMPLE_SIZES", (120, 200))
+    monkeypatch.setattr(threading, "NUM_SITES", 500)
+    shipped = Mainspring.load()
+    model = train_mainspring(start=shipped, only="threading", random_seed=1, num_threads=1)
+    torch.testing.assert_close(model.pairs.state_dict(), shipped.pairs.state_dict(), rtol=0, atol=0)
+    assert model.info["threading_settings"]["threading_steps"] == 60
+    assert model.info["settings"] == shipped.info["settings"]
+    lessons = threading.mutation_lessons(
+        threading.thread_example(model, None, np.random.default_rng(2)), model.threading
+    )
+    shift = model.threading.mutations.read(lessons.features)[0]
+    assert lessons.weight @ (lessons.shift - shift) ** 2 < lessons.weight @ lessons.shift**2
+
+
 def test_training_from_scratch_records_what_it_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(threading, "SAMPLE_SIZES", (110, 120))
+    monkeypatch.setattr(threading, "NUM_SITES", 200)
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"pair_steps": 2})
     monkeypatch.setattr(pieces, "PIECE_SITES", 200)
     train_mainspring(without=("copying", "messages"), random_seed=1, num_threads=1).save(tmp_path / "weights")

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tsneural.arg.pairs.features import NUM_CONTEXT_FEATURES, NUM_FLANKS, NUM_SITE_FEATURES, TOKEN
-from tsneural.arg.pairs.layers import Convolution, PairList, Residual, mlp
+from tsneural.arg.pairs.layers import Convolution, Pairs, Residual, mlp
 
 WIDTHS = (32, 48, 48, 48)  # of the pair track, whose tokens double in length from level to level
 SITE_WIDTH = 64
@@ -69,7 +69,7 @@ class Encoder(nn.Module):
             Convolution(WIDTHS[level], WIDTHS[level + 1], taps=2, stride=2) for level in range(3)
         )
 
-    def forward(self, window: list[Tensor], pairs: PairList) -> list[Tensor]:
+    def forward(self, window: list[Tensor], pairs: Pairs) -> list[Tensor]:
         features, alleles, sites, coordinates, context = window
         dtype = self.flanks.dtype
         sites = self.site_input(sites.to(dtype)) + self.context(context.to(dtype))[:, None, None]

@@ -40,13 +40,9 @@ def stack(windows: list[Window]) -> Window:
     )
 
 
-def read_window(sites: Sites, start: int, num_tokens: int, members: np.ndarray | None = None) -> Window:
-    """Describe ``num_tokens`` tokens from site ``start`` on, padding past the last site.
-
-    ``members`` has a row for each pair to describe; by default all, in the order of ``numpy.triu_indices``.
-    """
-    if members is None:
-        members = np.column_stack(np.triu_indices(sites.num_haplotypes, 1))
+def read_window(sites: Sites, start: int, num_tokens: int) -> Window:
+    """Describe ``num_tokens`` tokens from site ``start`` on, padding past the last site."""
+    members = np.column_stack(np.triu_indices(sites.num_haplotypes, 1))
     size = num_tokens * TOKEN
     lead = min(start, CONTEXT) // TOKEN * TOKEN
     near = sites.cut(start - lead, start + size + CONTEXT)

@@ -1,7 +1,7 @@
 """Layers of the pair track, whose tensors are (windows, tokens, pairs, channels)."""
 
 import functools
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -37,28 +37,6 @@ class Residual(Convolution):
         return super().forward(track.relu()).add_(track)
 
 
-class PairList(Protocol):
-    """The pairs that a track holds, and the steps in which they depend on each other."""
-
-    def sum_of_members(self, haplotypes: Tensor) -> Tensor:
-        """(..., n, channels) to (..., pairs, channels)."""
-
-    def shares(self, track: Tensor) -> Tensor:
-        """The weight of each pair in a mean over the sample's pairs."""
-
-    def greatest_of_members(self, values: Tensor) -> Tensor:
-        """(rows, pairs, channels) to (rows, n, channels): the greatest of 0 and each haplotype's pairs."""
-
-    def ends(self) -> tuple[Tensor, Tensor]:
-        """The first and the second haplotype of each pair."""
-
-    def place_of(self, first: Tensor, second: Tensor) -> Tensor:
-        """The listed pair that stands for each of these."""
-
-    def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
-        """Copying attention on (rows, pairs, channels). ``noisy`` draws the hardened choice at random."""
-
-
 class Pairs(NamedTuple):
     """All pairs, with indices between their list and the flattened square of haplotypes."""
 
@@ -70,6 +48,7 @@ class Pairs(NamedTuple):
     of_cell: Tensor
 
     def sum_of_members(self, haplotypes: Tensor) -> Tensor:
+        """(..., n, channels) to (..., pairs, channels)."""
         if haplotypes.requires_grad:  # a product has a much faster gradient than indexing has
             members = torch.eye(self.n, dtype=haplotypes.dtype, device=haplotypes.device)
             return (members[self.first] + members[self.second]) @ haplotypes
@@ -79,17 +58,16 @@ class Pairs(NamedTuple):
         return track.new_full([len(self.first)], 1 / len(self.first))
 
     def greatest_of_members(self, values: Tensor) -> Tensor:
+        """(rows, pairs, channels) to (rows, n, channels): the greatest of 0 and each haplotype's pairs."""
         # As an image whose rows are haplotypes, since pooling is far faster than a reduction's gradient.
         square = to_square(values, self).unflatten(-1, (self.n, -1)).permute(0, 3, 1, 2)
         return functional.max_pool2d(square, (1, self.n))[..., 0].mT
-
-    def ends(self) -> tuple[Tensor, Tensor]:
-        return self.first, self.second
 
     def place_of(self, first: Tensor, second: Tensor) -> Tensor:
         return self.of_cell[first * self.n + second]
 
     def read_donors(self, values: Tensor, scores: Tensor, temperature: float | None, noisy: bool) -> Tensor:
+        """Copying attention on (rows, pairs, channels). ``noisy`` draws the hardened choice at random."""
         rows = len(values) if noisy else max(1, MAX_SQUARE_ENTRIES // self.n**2 // NUM_VALUES)
         parts = []
         for value, score in zip(values.split(rows), scores.split(rows), strict=True):
@@ -161,9 +139,7 @@ class CopyingAttention(nn.Module):
         self.project = Convolution(width, NUM_VALUES + 1)
         self.write = Convolution(NUM_VALUES, width)
 
-    def forward(
-        self, track: Tensor, pairs: PairList, temperature: float | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, track: Tensor, pairs: Pairs, temperature: float | None = None) -> tuple[Tensor, Tensor]:
         """Return the updated track, and each pair's score as donors of each other."""
         values, scores = self.project(track.relu()).flatten(0, 1).split(NUM_VALUES, dim=-1)
         scores = 4 * scores

@@ -9,10 +9,8 @@ from torch import nn
 
 from tsneural.arg.pairs.encoder import Encoder
 from tsneural.arg.pairs.features import BLOCK, TOKEN, read_window, stack
-from tsneural.arg.pairs.landmarks import MAX_FULL_HAPLOTYPES, choose_pairs
-from tsneural.arg.pairs.layers import PairList, pairs_of
+from tsneural.arg.pairs.layers import pairs_of
 from tsneural.arg.pairs.people import People
-from tsneural.arg.pairs.sketch import Sketch, complete
 from tsneural.arg.pairs.topology import FINAL_TEMPERATURE, NUM_SIGNS, Topology, TopologyDecoder
 from tsneural.arg.sites import Sites
 
@@ -36,13 +34,11 @@ class PairNetwork(nn.Module):
         self.encoder = Encoder(without)
         self.decoder = TopologyDecoder(without)
 
-    def forward(
-        self, windows: Sequence[Any], temperature: float = FINAL_TEMPERATURE, pairs: PairList | None = None
-    ) -> Topology:
-        """Read a batch of windows, as ``stack`` gives it. By default they describe all pairs."""
+    def forward(self, windows: Sequence[Any], temperature: float = FINAL_TEMPERATURE) -> Topology:
+        """Read a batch of windows, as ``stack`` gives it."""
         device = self.encoder.flanks.device
         *batch, partners = [torch.as_tensor(part, device=device) for part in windows]
-        pairs = pairs_of(batch[1].shape[2], device) if pairs is None else pairs
+        pairs = pairs_of(batch[1].shape[2], device)
         people = People.of(partners[0], pairs)
         return self.decoder(self.encoder(batch, pairs), pairs, people, temperature)
 
@@ -62,14 +58,8 @@ class PairNetwork(nn.Module):
             end = total if first + size >= total else first + size - MARGIN
             source = slice((done - first) * per_token, (end - first) * per_token)
             target = slice(done * per_token, end * per_token)
-            if n <= MAX_FULL_HAPLOTYPES:
-                result = self(stack([read_window(sites, start + first * TOKEN, size)]))
-                by_pair[:, target] = _pair_fields(result, source)
-            else:
-                choice = choose_pairs(sites, start + done * TOKEN, start + end * TOKEN)
-                window = read_window(sites, start + first * TOKEN, size, choice.members)
-                result = self(stack([window]), pairs=Sketch(choice, self.encoder.flanks.device))
-                complete(_pair_fields(result, source), choice, by_pair, target.start)
+            result = self(stack([read_window(sites, start + first * TOKEN, size)]))
+            by_pair[:, target] = _pair_fields(result, source)
             breakpoints[target] = result.breakpoint[0, source].sigmoid()
             signs[target] = result.signs[0]
             done = end

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from tsneural.arg.pairs.layers import NUM_VALUES, Convolution, PairList, take
+from tsneural.arg.pairs.layers import NUM_VALUES, Convolution, Pairs, take
 
 
 class People(NamedTuple):
@@ -22,9 +22,9 @@ class People(NamedTuple):
     any_paired: bool
 
     @classmethod
-    def of(cls, partners: Tensor, pairs: PairList) -> Self:
+    def of(cls, partners: Tensor, pairs: Pairs) -> Self:
         paired = partners != torch.arange(len(partners), device=partners.device)
-        i, j = pairs.ends()
+        i, j = pairs.first, pairs.second
         across = torch.stack([pairs.place_of(partners[i], j), pairs.place_of(i, partners[j])])
         exists = torch.stack([paired[i], paired[j]]) & (partners[i] != j)
         exists = exists[..., None].expand(-1, -1, NUM_VALUES).clone()
@@ -70,7 +70,7 @@ class NearestRelatives(nn.Module):
         self.mix = nn.Linear(2 * NUM_VALUES, width)
         self.write = _silent(nn.Linear(width, width))
 
-    def forward(self, track: Tensor, pairs: PairList, people: People) -> Tensor:
+    def forward(self, track: Tensor, pairs: Pairs, people: People) -> Tensor:
         own = pairs.greatest_of_members(self.project(track.relu()).flatten(0, 1))
         both = torch.cat([own, own[:, people.partners] * people.paired], dim=-1)
         read = self.write(self.mix(both).relu()).unflatten(0, track.shape[:2])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tsneural.arg.pairs.encoder import WIDTHS
-from tsneural.arg.pairs.layers import Convolution, CopyingAttention, PairList, Residual, mlp
+from tsneural.arg.pairs.layers import Convolution, CopyingAttention, Pairs, Residual, mlp
 from tsneural.arg.pairs.people import NearestRelatives, PartnerPairs, People
 
 FINAL_TEMPERATURE = 0.5
@@ -49,7 +49,7 @@ class TopologyDecoder(nn.Module):
         self.relatives = NearestRelatives(WIDTHS[WIDE_LEVEL])
 
     def forward(
-        self, levels: list[Tensor], pairs: PairList, people: People, temperature: float = FINAL_TEMPERATURE
+        self, levels: list[Tensor], pairs: Pairs, people: People, temperature: float = FINAL_TEMPERATURE
     ) -> Topology:
         """Empties ``levels`` as it goes, to free their memory."""
         donors = None
@@ -77,5 +77,5 @@ class TopologyDecoder(nn.Module):
         return Topology(log_time, log_variance - 1, change - 2, breakpoints, signs, donors)
 
 
-def _mean_over_pairs(track: Tensor, pairs: PairList) -> Tensor:
+def _mean_over_pairs(track: Tensor, pairs: Pairs) -> Tensor:
     return (pairs.shares(track).repeat(*track.shape[:2], 1, 1) @ track)[:, :, 0]

@@ -4,7 +4,8 @@ import numpy as np
 import tskit
 
 from tsneural.arg.record import Record
-from tsneural.arg.sizes.decoder import MIN_AMOUNT, TIMES, SizeDecoder
+from tsneural.arg.sizes.decoder import MIN_AMOUNT, SizeDecoder
+from tsneural.arg.sizes.recent import with_recent_sizes
 from tsneural.arg.sizes.summary import Tally, summarise, tally_trees
 from tsneural.errors import InputError
 from tsneural.inference.size_history import NUM_DRAWS, SizeHistory
@@ -27,5 +28,8 @@ def draw_from_tally(
             f"two haplotypes differ at only {summary.amount:.0f} sites on average, and a size history needs "
             f"{MIN_AMOUNT}; give a longer region"
         )
-    log_sizes = decoder.draw(summary, num_draws, np.random.default_rng(random_seed))
-    return SizeHistory(TIMES * time_unit, np.exp(log_sizes) * time_unit * 2 / ploidy, random_seed, ploidy)
+    rng, ratio = np.random.default_rng(random_seed), np.exp(summary.setting[1])
+    times, log_sizes = with_recent_sizes(
+        decoder.draw(summary, num_draws, rng), tally.rare, ratio, time_unit, rng
+    )
+    return SizeHistory(times * time_unit, np.exp(log_sizes) * time_unit * 2 / ploidy, random_seed, ploidy)

@@ -5,7 +5,7 @@ Each contig gives a ``Tally``. Tallies add up, and ``summarise`` puts their sum 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ PAIR_TIMES = slice(0, len(LOG_TIME_GRID))
 SPECTRUM = slice(PAIR_TIMES.stop, PAIR_TIMES.stop + NUM_FREQUENCY_BINS)
 SIGNS = slice(SPECTRUM.stop, SPECTRUM.stop + NUM_SIGNS + 1)
 NUM_SETTINGS = 5
+RARE_BINS = np.array([1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108, 162, 243])  # their first numbers of carriers
 
 
 class Summary(NamedTuple):
@@ -35,7 +36,24 @@ class Summary(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tally:
+class _Sums:
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclasses.dataclass(frozen=True)
+class RareAlleles(_Sums):
+    """Those of all the haplotypes of a large sample, summed as in a ``Tally``."""
+
+    mass: float = 0.0
+    haplotypes: float = 0.0
+    counts: Any = 0  # of the sites in RARE_BINS
+    sites: int = 0
+    extra_mutations: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally(_Sums):
     """Sums over a stretch of genome, in which each base counts by its mutation rate."""
 
     mass: float  # the bases at which a pair has a tree
@@ -44,9 +62,7 @@ class Tally:
     spectrum: np.ndarray  # (2, bins): the sites found, and those that a constant size gives for theta = 1
     signs: np.ndarray
     setting: np.ndarray
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+    rare: RareAlleles = RareAlleles()
 
 
 class Inference(NamedTuple):
@@ -121,9 +137,16 @@ def tally_trees(ts: tskit.TreeSequence, samples: Sequence[int] | np.ndarray | No
     record = Record.of(ts)
     record.require_dates()
     inference = Inference(*(getattr(record, name) for name in Inference._fields))
-    return tally_nodes(
-        ts, node_log_times(ts), np.asarray(ts.samples() if samples is None else samples), inference
-    )
+    samples = np.asarray(ts.samples() if samples is None else samples)
+    tally = tally_nodes(ts, node_log_times(ts), samples, inference)
+    if len(samples) <= MAX_HAPLOTYPES:
+        return tally
+    borders, present = _samples_present(ts, samples)
+    masses = (present > 1) * record.mutation_rate * np.diff(borders - covered_before(record.masked, borders))
+    spectrum = ts.allele_frequency_spectrum([samples], polarised=True, span_normalise=False).cumsum()
+    counts = np.diff(spectrum[(RARE_BINS - 1).clip(max=len(samples))])
+    rare = RareAlleles(masses.sum(), masses @ present, counts, ts.num_sites, ts.num_mutations - ts.num_sites)
+    return dataclasses.replace(tally, rare=rare)
 
 
 def tally_nodes(

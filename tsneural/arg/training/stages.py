@@ -15,7 +15,8 @@ import torch
 from tsneural.arg.fit import Gamma
 from tsneural.arg.network import KIND, Mainspring
 from tsneural.arg.sizes.summary import MAX_HAPLOTYPES
-from tsneural.arg.training import sizes
+from tsneural.arg.threading.networks import ThreadingNetworks
+from tsneural.arg.training import sizes, threading
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
 from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, draw_graphs, label_nodes, probe
 from tsneural.arg.training.examples import Example, draw_example
@@ -28,7 +29,7 @@ from tsneural.arg.trees.dating import gamma_mean
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.nn.batches import Draw
-from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device
+from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seeded_torch
 from tsneural.nn.training import resolve_effort, train
 from tsneural.parallel import Checkpoint, job_seed, map_tasks, resolve_threads
 
@@ -47,8 +48,10 @@ PLAN = {
     "size_histories": 600000,
     "size_steps": 7000,
     "test_examples": 100,
+    "threading_examples": 300,
+    "threading_steps": 2400,
 }
-STAGES = ("pairs", "site-check", "dating", "sizes")
+STAGES = ("pairs", "site-check", "dating", "sizes", "threading")
 FINE_TUNING_EFFORT = 0.2
 GPU_BATCH_SCALE = 24
 MAX_BATCH_SCALE = 256
@@ -74,7 +77,7 @@ def train_mainspring(
     checkpoint: PathLike | None = None,
     progress: bool = False,
 ) -> Mainspring:
-    """Train all four stages on msprime simulations.
+    """Train the stages on msprime simulations.
 
     Args:
         graph: a demes graph or its path, to fine-tune on. By default, training is on random demographies.
@@ -82,8 +85,9 @@ def train_mainspring(
         start: weights to go on from. By default the shipped ones with a ``graph``, and random ones without.
         effort: scales the simulations and the steps: 1 made the shipped weights, and fine-tuning takes 0.2.
         batch_scale: scales the examples in each step. By default 1 on the CPU, and 24 on another device.
-        only: the one stage of ``start`` to train again: ``"pairs"``, ``"site-check"``, ``"dating"`` or
-            ``"sizes"``. Each stage learns the errors of those before it. By default, all in turn.
+        only: the one stage of ``start`` to train again: ``"pairs"``, ``"site-check"``, ``"dating"``,
+            ``"sizes"`` or ``"threading"``. Each stage learns the errors of those before it. By default all
+            are trained in turn, except that fine-tuning leaves threading as it is.
         without: parts to leave out, to measure their worth.
         random_seed: the seed of all the training. By default one is drawn, and recorded.
         device: the torch device to train on. By default, the CPU.
@@ -109,7 +113,7 @@ def train_mainspring(
         batch_scale = 1 if device.type == "cpu" else GPU_BATCH_SCALE
     if whole_number("batch_scale", batch_scale) > MAX_BATCH_SCALE:
         raise InputError(f"batch_scale is over the limit of {MAX_BATCH_SCALE}")
-    effort = resolve_effort(effort, FINE_TUNING_EFFORT if fine_tuning else 1)
+    effort = resolve_effort(effort, FINE_TUNING_EFFORT if fine_tuning and only != "threading" else 1)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     if fine_tuning:
         model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
@@ -125,11 +129,24 @@ def train_mainspring(
     rate_scale = min(0.15 * batch_scale**0.6, 1.0) if fine_tuning else 1.0
     run = Run(model, plan, seed, device, checkpoint, parallel, rate_scale, batch_scale)
 
+    if only == "threading":
+        settings: dict[str, Any] = {name: count for name, count in plan.items() if name.startswith(only)}
+        settings |= {
+            "effort": effort,
+            "random_seed": seed,
+            "batch_scale": batch_scale,
+            "start": origin["start"],
+        }
+        dataclasses.replace(run, rate_scale=1.0).train_threading()
+        model.info = model.info | {"threading_settings": settings}
+        return model
     simulations = [] if only == "sizes" else run.simulate(plan["simulations"], seed, graph, samples)
     trainers = run.train_pairs, run.train_site_check, run.train_dating, run.train_sizes
-    for stage, trainer in zip(STAGES, trainers, strict=True):
+    for stage, trainer in zip(STAGES, trainers, strict=False):
         if only in (None, stage):
             trainer(simulations)
+    if not fine_tuning:
+        run.train_threading()
     model.info = {
         "reads_people": model.reads_people or only in (None, "pairs"),
         "settings": plan
@@ -197,6 +214,18 @@ class Run:
         draw = functools.partial(sizes.draw_summaries, bank, self.batch_scale)
         loss = functools.partial(sizes.size_loss, self.model.sizes)
         self._train(self.model.sizes, loss, draw, "size_steps", 3e-3, self._state())
+
+    def train_threading(self) -> None:
+        """Afresh, on random demographies."""
+        with seeded_torch(self.seed):
+            networks = self.model.threading = ThreadingNetworks()
+        examples = self._label(threading.thread_example, [None], "threading_examples")
+        for name in threading.LESSONS:
+            network = getattr(networks, name)
+            lessons = threading.prepare(networks, name, examples)
+            draw = functools.partial(threading.draw_lessons, lessons, self.batch_scale)
+            loss = functools.partial(threading.perceptron_loss, network)
+            self._train(network, loss, draw, "threading_steps", 8e-3, self._state())
 
     def measure(self, simulations: list[Simulation]) -> dict[str, float]:
         """The mean squared error of ln pair times, and the coverage of their 95% intervals."""

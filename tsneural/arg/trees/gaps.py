@@ -6,19 +6,19 @@ import numpy as np
 
 from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.pairs.pair_network import Predictions
-from tsneural.data.variants.records import MISSING
+from tsneural.data.variants.packed import PackedCalls
 
 MIN_GAP_SITES = 100  # a shorter run of missing calls is filled in from the trees
 TWIN_DROP = 0.3  # in ln time
 
 
-def long_gaps(calls: np.ndarray) -> np.ndarray:
+def long_gaps(calls: np.ndarray | PackedCalls) -> np.ndarray:
     """Rows of haplotype, first site and last site + 1, in order."""
-    rows = [np.empty((0, 3), int)]
-    for haplotype in np.flatnonzero(calls.min(axis=0) == MISSING):
-        ends = np.flatnonzero(np.diff(calls[:, haplotype] == MISSING, prepend=False, append=False))
+    rows, packed, length = [np.empty((0, 3), int)], PackedCalls.of(calls), min(MIN_GAP_SITES, len(calls))
+    for haplotype in packed.columns_with_gaps(length).tolist():
+        ends = np.flatnonzero(np.diff(packed.is_missing(haplotype), prepend=False, append=False))
         runs = ends.reshape(-1, 2)
-        runs = runs[np.diff(runs)[:, 0] >= min(MIN_GAP_SITES, len(calls))]
+        runs = runs[np.diff(runs)[:, 0] >= length]
         rows.append(np.column_stack([np.full(len(runs), haplotype), runs]))
     return np.concatenate(rows)
 
@@ -55,9 +55,10 @@ def make_twins(calls: np.ndarray, predictions: Predictions) -> None:
 
 def cut_gaps(edges: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Return the edges (first site, last site + 1, parent, child) without the parts in a child's gap."""
-    parts = [edges[~np.isin(edges[:, 3], gaps[:, 0])]]
+    is_cut = np.isin(edges[:, 3], gaps[:, 0])
+    parts, edges = [edges[~is_cut]], edges[is_cut][np.argsort(edges[is_cut, 3], kind="stable")]
     for haplotype in np.unique(gaps[:, 0]):
-        own = edges[edges[:, 3] == haplotype]
+        own = edges[slice(*np.searchsorted(edges[:, 3], [haplotype, haplotype + 1]))]
         left, right, source = outside(gaps[gaps[:, 0] == haplotype, 1:], own[:, 0], own[:, 1])
         parts.append(np.column_stack([left, right, own[source, 2:]]).astype(edges.dtype))
     return np.concatenate(parts)
