@@ -14,7 +14,7 @@ from tsneural.sfs.choice.named import standard_outlines
 from tsneural.sfs.fitting.scoring import climb
 
 SIZE, LENGTH, MUTATION_RATE, RECOMBINATION_RATE = 10_000, 4e6, 2.5e-8, 1e-8
-NUM_COMPARISONS, NUM_SEARCHES, NUM_HISTORIES, FIRST_SEED = 100, 20, 16, 50_000
+NUM_COMPARISONS, NUM_SEARCHES, NUM_HISTORIES, FIRST_SEED = 100, 12, 12, 50_000
 AGES = (500, 1500, 5000, 15_000, 40_000)  # generations, at which a band is checked
 
 

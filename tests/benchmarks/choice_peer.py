@@ -30,21 +30,26 @@ def main(data, seconds, output):
     from gadma.core import CoreRun, SharedDictForCoreRun
     from gadma.engines import get_engine
 
-    class TimedRun(CoreRun):
-        def callback(self, x, y):
-            spent = time.process_time() - start
-            if self.y_best is None or y > self.y_best:
-                self.x_best, self.y_best = x, y
-                size = self.engine.get_N_ancestral(x, *settings.get_engine_args())
-                writer = get_engine("demes")
-                writer.data_holder, writer.model = self.engine.data_holder, self.engine.model
-                record = {"seconds": spent, "log_likelihood": float(y)}
-                record["parameters"] = int(self.engine.model.get_number_of_parameters(x))
-                record["graph"] = demes.dumps(writer.build_demes_graph(x, size))
-                with open(output, "a", encoding="utf-8") as stream:
-                    stream.write(json.dumps(record) + "\n")
-            if spent > seconds:
-                sys.exit()
+    best = -np.inf
+
+    def watched(x, *arguments):
+        """GADMA's own callback comes only once a generation, and not before its first 150 or so models."""
+        nonlocal best
+        y, spent = evaluate(x, *arguments), time.process_time() - start
+        if y is not None and y > best:
+            best, engine, writer = y, run.engine, get_engine("demes")
+            writer.data_holder, writer.model = engine.data_holder, engine.model
+            record = {
+                "seconds": spent,
+                "log_likelihood": float(y),
+                "parameters": int(engine.model.get_number_of_parameters(x)),
+                "graph": demes.dumps(writer.build_demes_graph(x, engine.get_N_ancestral(x, *arguments))),
+            }
+            with open(output, "a", encoding="utf-8") as stream:
+                stream.write(json.dumps(record) + "\n")
+        if spent > seconds:
+            sys.exit()
+        return y
 
     random.seed(1)
     np.random.seed(1)
@@ -54,10 +59,10 @@ def main(data, seconds, output):
         Path(folder, "out").mkdir(exist_ok=True)
         settings.read_data()
         settings.ensure_global_bounds()
+        run = CoreRun(1, SharedDictForCoreRun(multiprocessing=False), settings)
+        evaluate, run.engine.evaluate = run.engine.evaluate, watched
         start = time.process_time()
-        TimedRun(1, SharedDictForCoreRun(multiprocessing=False), settings).run(
-            settings.get_optimizers_init_kwargs()
-        )
+        run.run(settings.get_optimizers_init_kwargs())
 
 
 if __name__ == "__main__":

@@ -1,14 +1,17 @@
 """The search among models: from the best named ones, go to a better neighbour for as long as there is one.
 
 Each neighbour first gets a few steps of a climb, on a small projection if the spectrum is large. Only those
-that then promise to matter are fitted in full.
+that then promise to matter are fitted in full. At the end, each feature of the best model is challenged by
+the best model that lacks it.
 """
 
 import dataclasses
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from tsneural.sfs.choice.contest import Contest
+from tsneural.sfs.choice.features import GENE_FLOW, Claim, features
 from tsneural.sfs.choice.moves import neighbours
 from tsneural.sfs.choice.outline import Outline
 from tsneural.sfs.choice.ranking import PLAUSIBLE, by_aic, common_inflation, in_order
@@ -22,8 +25,8 @@ NUM_RUNNERS_UP = {1: 2, 2: 1, 3: 0}
 GLANCE, NUM_PURSUED = 3, 10  # the steps that every larger neighbour gets, and how many then get the rest
 NUM_PROMOTED, NUM_RETRIED = 3, 8  # of a model's neighbours: fitted in full, and tried again on the next model
 LEAST_GAIN, LEAST_GAIN_BY_ADDING = 0.05, 1.0  # in delta
-# Three demes without gene flow are not followed up from further behind than this, in delta.
-MAX_ISOLATION_GAP = 200.0
+# A rival is not followed up from further behind than this, in delta; nor are three demes without gene flow.
+MAX_GAP, MAX_ISOLATION_GAP = 30.0, 200.0
 
 Moves = Mapping[tuple, Outline]  # by label
 
@@ -42,7 +45,7 @@ class Descent:
         self._contest, self._max_parameters = contest, max_parameters
         self._num_demes = contest.problem.observed.values.ndim
         self._entries = {entry.outline.key: entry for entry in named}
-        self._expanded: set[tuple[tuple, bool]] = set()  # a model, and whether gene flow was barred
+        self._expanded: set[tuple[tuple, Claim]] = set()  # a model, and any feature that was barred
         self._restarted: set[tuple] = set()
 
     @property
@@ -52,40 +55,45 @@ class Descent:
     def run(self) -> None:
         for start in by_aic(self.entries)[: NUM_LINES[self._num_demes]]:
             self._descend(start)
+        # Gene flow counts as shown only if the best model without it has had the same chance to improve.
         if self._num_demes > 1:
-            self._try_isolation()
+            self._challenge((GENE_FLOW,), math.inf if self._num_demes < 3 else MAX_ISOLATION_GAP)
+        challenged: set[Claim] = {(GENE_FLOW,)}
         while not self._contest.was_cut:
             best = in_order(self.entries)[0]
             waiting = [best, *by_aic(self.entries)[: 1 + NUM_RUNNERS_UP[self._num_demes]]]
-            if waiting := [entry for entry in waiting if (entry.outline.key, False) not in self._expanded]:
+            if waiting := [entry for entry in waiting if (entry.outline.key, ()) not in self._expanded]:
                 self._descend(waiting[0])
             elif best.outline.key not in self._restarted:
                 self._restart(best)
+            elif claims := [claim for claim in features(best.outline) if claim not in challenged]:
+                challenged.add(claims[0])
+                self._challenge(claims[0], MAX_GAP)
             else:
                 return
 
-    def _try_isolation(self) -> None:
-        """Gene flow counts as shown only if the best model without it has had the same chance to improve."""
+    def _challenge(self, claim: Claim, max_gap: float) -> None:
+        """Improve the best model that lacks a feature, unless that is hopeless or is plausible already."""
         leaders, inflation = by_aic(self.entries), common_inflation(self.entries)
-        if start := next((entry for entry in leaders if not entry.outline.has_gene_flow), None):
-            gap = (start.aic(inflation) - leaders[0].aic(inflation)) / inflation
-            if self._num_demes < 3 or gap < MAX_ISOLATION_GAP:
-                self._descend(start, isolated=True)
+        if rival := next((entry for entry in leaders if claim not in features(entry.outline)), None):
+            gap = (rival.aic(inflation) - leaders[0].aic(inflation)) / inflation
+            if gap < max_gap and (gap > PLAUSIBLE or claim == (GENE_FLOW,)):
+                self._descend(rival, barred=claim)
 
-    def _descend(self, entry: Entry, *, isolated: bool = False) -> None:
+    def _descend(self, entry: Entry, barred: Claim = ()) -> None:
         """Follow improvements. The moves that helped one model are tried on the next before all the rest."""
         promising: Collection[tuple] = ()
-        while not self._contest.was_cut and (
-            promising or (entry.outline.key, isolated) not in self._expanded
-        ):
+        while not self._contest.was_cut and (promising or (entry.outline.key, barred) not in self._expanded):
             if not promising:
-                self._expanded.add((entry.outline.key, isolated))
+                self._expanded.add((entry.outline.key, barred))
+            # Additions are dear to try, and the rival of a lesser feature has had them from its parent.
+            most = self._max_parameters if barred in ((), (GENE_FLOW,)) else entry.num_parameters
             moves = {
                 label: outline
                 for label, outline in neighbours(entry.outline)
                 if (not promising or label in promising)
-                and not (isolated and outline.has_gene_flow)
-                and self._count(outline) <= self._max_parameters
+                and self._count(outline) <= most
+                and barred not in features(outline)
             }
             better, helped = self._step(entry, moves, is_complete=not promising)
             entry, promising = better or entry, helped if better else ()
@@ -117,14 +125,18 @@ class Descent:
             rivals = [
                 (moves[label], scout)
                 for label, scout in scouts.items()
-                if label not in hopeful[:NUM_PROMOTED]
-                and scout.delta < (PLAUSIBLE if self._extra(moves[label], parent) <= 0 else 0)
+                if label not in hopeful[:NUM_PROMOTED] and scout.delta < self._reach(moves[label], parent)
             ]
             found += self._promoted(parent, rivals, inflation)
         best = min(filter(improves, found), key=delta, default=None)
-        return best, [label for label in hopeful if not best or moves[label].key != best.outline.key][
-            :NUM_RETRIED
-        ]
+        others = [label for label in hopeful if not best or moves[label].key != best.outline.key]
+        return best, others[:NUM_RETRIED]
+
+    def _reach(self, neighbour: Outline, parent: Entry) -> float:
+        """Return the delta up to which a neighbour tells something of its parent's features."""
+        if self._extra(neighbour, parent) > 0:
+            return 0
+        return MAX_GAP if set(features(parent.outline)) - set(features(neighbour)) else PLAUSIBLE
 
     def _promoted(self, parent: Entry, chosen: list[tuple[Outline, Scout]], inflation: float) -> list[Entry]:
         """Fit scouts in full. Of those that are the same model, the first stands for all."""
@@ -178,7 +190,7 @@ class Descent:
         self._restarted.add(key)
         self._entries[key] = self._contest.restarted(entry)
         if self._entries[key].log_likelihood > entry.log_likelihood + entry.inflation:
-            self._expanded.discard((key, False))
+            self._expanded.discard((key, ()))
 
     def _record(self, fits: Iterable[Entry | None]) -> list[Entry]:
         recorded = []
