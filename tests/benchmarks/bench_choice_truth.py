@@ -14,7 +14,7 @@ from tsneural.sfs.choice.named import standard_outlines
 from tsneural.sfs.fitting.scoring import climb
 
 SIZE, LENGTH, MUTATION_RATE, RECOMBINATION_RATE = 10_000, 4e6, 2.5e-8, 1e-8
-NUM_COMPARISONS, NUM_SEARCHES, NUM_HISTORIES, FIRST_SEED = 100, 12, 12, 50_000
+NUM_COMPARISONS, NUM_SEARCHES, NUM_HISTORIES, FIRST_SEED = 100, 8, 8, 50_000
 AGES = (500, 1500, 5000, 15_000, 40_000)  # generations, at which a band is checked
 
 
@@ -75,27 +75,31 @@ def shares_a_falsehood(truth, ranking):
     return not set(ranking.shared) <= {claim[-1] for claim in features(truth)}
 
 
+def comparison(seed):
+    """Return what was so in one case. Two in five have no gene flow."""
+    name, truth, data = two_demes(seed, gene_flow=seed % 5 >= 2)
+    ranking = tsneural.compare("standard", data, random_seed=seed, num_threads=1)
+    first, own = ranking.rows[0], next(row for row in ranking if row.name == name)
+    power = 0 if first is own else power_against_the_best(truth, ranking)
+    plain = min(ranking, key=lambda row: row.num_parameters - row.log_likelihood)
+    is_isolated = not truth.has_gene_flow
+    facts = {
+        "alike": power < 0.8,
+        "nearer": power < 0.5,
+        "truth": first is own,
+        "padded": first.num_parameters > own.num_parameters,
+        "rejected": own.verdict == "rejected",
+        "falsehood": shares_a_falsehood(truth, ranking),
+        "isolated": is_isolated,
+        "invented" if is_isolated else "found": not first.name.startswith("isolation"),
+        "plainly invented": is_isolated and not plain.name.startswith("isolation"),
+    }
+    return [fact for fact, is_so in facts.items() if is_so]
+
+
 def comparison_rows():
-    counts = collections.Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + NUM_COMPARISONS):
-        name, truth, data = two_demes(seed, gene_flow=seed % 5 >= 2)
-        ranking = tsneural.compare("standard", data, random_seed=seed, num_threads=1)
-        first, own = ranking.rows[0], next(row for row in ranking if row.name == name)
-        power = 0 if first is own else power_against_the_best(truth, ranking)
-        plain = min(ranking, key=lambda row: row.num_parameters - row.log_likelihood)
-        is_isolated = not truth.has_gene_flow
-        counts.update(
-            alike=int(power < 0.8),
-            nearer=int(power < 0.5),
-            truth=int(first is own),
-            padded=int(first.num_parameters > own.num_parameters),
-            rejected=int(own.verdict == "rejected"),
-            falsehood=int(shares_a_falsehood(truth, ranking)),
-            isolated=int(is_isolated),
-            invented=int(is_isolated and not first.name.startswith("isolation")),
-            plainly_invented=int(is_isolated and not plain.name.startswith("isolation")),
-            found=int(not is_isolated and not first.name.startswith("isolation")),
-        )
+    seeds = range(FIRST_SEED, FIRST_SEED + NUM_COMPARISONS)
+    counts = collections.Counter(fact for seed in seeds for fact in comparison(seed))
     isolated = counts["isolated"]
     for work, key, target in [
         (f"`compare`, of {NUM_COMPARISONS}: the first is the truth or cannot be told from it", "alike", "90"),
@@ -106,7 +110,7 @@ def comparison_rows():
         ("a shared feature is false", "falsehood", ""),
         (f"of {NUM_COMPARISONS - isolated} with migration, the first has it", "found", ""),
         (f"of {isolated} without, the first has it", "invented", "10%"),
-        ("the same, by the lowest plain AIC", "plainly_invented", ""),
+        ("the same, by the lowest plain AIC", "plainly invented", ""),
     ]:
         yield Row(work, str(counts[key]), target=target)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tsneural
+from tsneural.data import Observed
 from tsneural.sfs.choice import contest, free_form
 from tsneural.sfs.choice.named import standard_outlines
 from tsneural.sfs.choice.outline import Burst, Era
@@ -95,3 +96,11 @@ def test_wrong_ancestral_states_are_pointed_out(drawn):
 def test_bad_options_are_named(drawn, options, message):
     with pytest.raises(tsneural.InputError, match=message):
         tsneural.search(drawn("isolation", {"A": 3, "B": 3}), **options)
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"), [(np.ones((64,) * 3), "projection"), (np.zeros((4, 4)), "no ")]
+)
+def test_a_vast_or_empty_spectrum_is_refused(counts, message):
+    with pytest.raises(tsneural.InputError, match=message):
+        tsneural.search(Observed(counts, np.zeros(counts.shape, bool), inspected=True))

@@ -142,6 +142,8 @@ class Contest:
 
     def field(self, recipes: Mapping[str, Recipe], num_starts: int | None = None) -> list[Entry]:
         """Fit models from the simplest up, seed each again from any that beat it, and judge them all."""
+        for recipe in recipes.values():
+            self.problem.objective(recipe)  # a tryout would keep quiet about what is wrong with the data
         rough = all(isinstance(recipe, Outline) for recipe in recipes.values())
         entries: dict[str, Entry] = {}
         by_size = sorted(recipes.items(), key=lambda item: _num_parameters(item[1]))

@@ -21,7 +21,7 @@ from tsneural.version import __version__
 
 FORMAT_VERSION = 1
 DEFAULT_PARAMETERS = {1: 9, 2: 14, 3: 20}  # the most, by the number of demes
-MAX_PARAMETERS = 50
+MAX_PARAMETERS, MAX_ENTRIES = 50, 250_000
 SEARCHING_SHARE = 0.75  # of a time budget; the rest is left for the errors of the best model
 
 
@@ -115,6 +115,11 @@ def search(
     observed = with_deme_names(
         load_observed(data, demes_of_samples=demes_of_samples, pop_ids=pop_ids, projection=projection)
     )
+    if observed.values.size > MAX_ENTRIES:
+        raise InputError(
+            f"the spectrum has {observed.values.size:,} entries, over the limit of {MAX_ENTRIES:,} for a "
+            "search; search a projection (--projection 20, say), and then fit the best model to all the data"
+        )
     problem = make_problem(observed, total_rate(observed, uL, mutation_rate), fit_ancestral_misid, bootstraps)
     # Without uL, one entry's worth of information goes into the scale.
     num_entries = int((~observed.mask).sum()) - (problem.uL is None)
