@@ -11,8 +11,10 @@ import tskit
 from tests.benchmarks import arg_peers
 from tests.benchmarks.arg_scenarios import SCENARIOS, coverage, infer, score, simulate
 from tests.benchmarks.harness import Row, process_cost, speed_row
+from tsneural.arg.sizes.summary import node_log_times
 
 SEEDS = (1, 2, 3)
+BRANCH_STATISTICS = ("diversity", "segregating_sites")
 # The error of SINGER's posterior mean on seed 1. It takes minutes a case, so it is not run here.
 SINGER = dict(zip(SCENARIOS, (0.337, 0.249, 0.175, 0.778, 0.384, 0.673, 0.410), strict=True))
 
@@ -26,6 +28,9 @@ def compare(case, peers):
     """Our scores and the peers'."""
     (ts, fit), seconds = timed(infer, case, return_fit=True)
     ours = score(case.truth, ts) | {"seconds": seconds, "coverage": coverage(case.truth, fit, 40)}
+    ours["posterior"] = score(case.truth, ts, node_times=np.exp(node_log_times(ts)))["error"]
+    for name in BRANCH_STATISTICS:
+        ours[name] = getattr(ts, name)(mode="branch") / getattr(case.truth, name)(mode="branch")
     ts, seconds = peers(case)
     return ours, score(case.truth, ts) | {"seconds": seconds}
 
@@ -47,9 +52,13 @@ def scenario_rows(peers):
         gains.append(ours["f1"] - peer["f1"])
         errors, f1s = ([f"{side[key]:.3f}" for side in (ours, peer)] for key in ("error", "f1"))
         yield Row(f"{name}: squared error of ln pair time", *errors, f"{ratios[-1]:.2f}", "at most 0.65")
-        first = sides[0][0]["error"]
-        singer = f"{first:.3f}", f"{SINGER[name]:.3f}", f"{first / SINGER[name]:.2f}"
-        yield Row(f"{name}: the same on seed 1, beside SINGER", *singer, "at most 1")
+        yield Row(f"{name}: the same from mn and vr", f"{ours['posterior']:.3f}")
+        for key, source in (("error", "time"), ("posterior", "mn and vr")):
+            first = sides[0][0][key]
+            singer = f"{first:.3f}", f"{SINGER[name]:.3f}", f"{first / SINGER[name]:.2f}"
+            yield Row(f"{name}: seed 1 from {source}, beside SINGER", *singer, "at most 1")
+        for key in BRANCH_STATISTICS:
+            yield Row(f"{name}: branch {key} over the true", f"{ours[key]:.3f}", target="0.95-1.05")
         yield Row(f"{name}: clade F1", *f1s, f"{gains[-1]:+.3f}", "above 0")
         yield Row(
             f"{name}: edges over true edges",

@@ -19,7 +19,7 @@ from tests.benchmarks.harness import Row
 FIRST_SEED = 9100
 RECENT_TIMES = np.geomspace(150, 10_000, 12)
 BAND_TIMES = np.geomspace(100, 100_000, 16)
-NUM_HISTORIES = 24
+NUM_HISTORIES = 16
 FLAWS = {
     "switch errors": arg_flaws.add_switches,
     "false heterozygotes": arg_flaws.add_false_heterozygotes,
@@ -36,8 +36,14 @@ def rows():
         yield from pair_time_rows(peers)
 
 
+def history_of(case):
+    return infer_people(case, return_fit=True, random_seed=1)[1].size_history
+
+
 def band(case, times):
-    return infer_people(case, return_fit=True, random_seed=1)[1].size_history.quantiles(times=times)
+    """A time before the history's first takes the band of that one."""
+    history = history_of(case)
+    return history.quantiles(times=times.clip(history.times[0]))
 
 
 def constant_rows(first_seed=FIRST_SEED, repeats=3):

@@ -20,7 +20,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         networks, "mainspring", "Train the networks that infer genealogies.", run_mainspring
     )
     parser.add_argument(
-        "--demes", metavar="MODEL.yaml", help="fine-tune on this demography, at an effort of 0.2"
+        "--demes", metavar="MODEL.yaml", help="fine-tune on this demography, at an effort of 0.5"
     )
     parser.add_argument(
         "--samples", type=per_deme(int), metavar="A=20,B=16", help="genomes to simulate; default: 64"

@@ -149,7 +149,9 @@ def test_training_from_scratch_records_what_it_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(threading, "NUM_SITES", 200)
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN | {"pair_steps": 2})
     monkeypatch.setattr(pieces, "PIECE_SITES", 200)
-    train_mainspring(without=("copying", "messages"), random_seed=1, num_threads=1).save(tmp_path / "weights")
+    train_mainspring(without=("copying", "messages"), effort=1, random_seed=1, num_threads=1).save(
+        tmp_path / "weights"
+    )
     model = Mainspring.load(tmp_path / "weights")
     assert model.without == {"copying", "messages"} and len(model.pairs.decoder.copying) == 0
     assert np.isfinite(model.info["error"]["log_time_mse"])

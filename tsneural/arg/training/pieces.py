@@ -21,7 +21,7 @@ from tsneural.arg.training.flaws import Flaws, draw_flaws, draw_partners
 from tsneural.arg.training.simulation import LENGTH, Simulation, simulate
 from tsneural.arg.trees.gaps import cut_gaps, long_gaps
 
-PIECE_SITES = 2400
+PIECE_SITES = 1600
 SAMPLE_SIZES = np.array([2, 4, 6, 10, 16, 20, 26, 32, 42, 54, 72, 100])
 CHANCES = np.array([12, 8, 7, 11, 13, 15, 11, 9, 6, 5, 2, 1]) / 100
 MIN_AMOUNT = 30  # of a piece that is kept

@@ -37,22 +37,22 @@ logger = logging.getLogger(__name__)
 
 # The work of each stage at an effort of 1.
 PLAN = {
-    "simulations": 12000,
-    "pair_steps": 10000,
-    "site_examples": 1000,
-    "site_steps": 2500,
-    "dating_examples": 2400,
-    "dating_steps": 3000,
-    "size_pieces": 7500,
-    "response_steps": 4000,
-    "size_histories": 600000,
-    "size_steps": 7000,
+    "simulations": 1200,
+    "pair_steps": 3600,
+    "site_examples": 120,
+    "site_steps": 2000,
+    "dating_examples": 250,
+    "dating_steps": 800,
+    "size_pieces": 1600,
+    "response_steps": 1500,
+    "size_histories": 80000,
+    "size_steps": 9000,
     "test_examples": 100,
     "threading_examples": 300,
     "threading_steps": 2400,
 }
 STAGES = ("pairs", "site-check", "dating", "sizes", "threading")
-FINE_TUNING_EFFORT = 0.2
+FINE_TUNING_EFFORT, SCRATCH_EFFORT = 0.5, 4
 GPU_BATCH_SCALE = 24
 MAX_BATCH_SCALE = 256
 EXAMPLES_PER_TASK = 10
@@ -83,7 +83,7 @@ def train_mainspring(
         graph: a demes graph or its path, to fine-tune on. By default, training is on random demographies.
         samples: genomes to simulate from ``graph``, in all or by deme; 64 by default.
         start: weights to go on from. By default the shipped ones with a ``graph``, and random ones without.
-        effort: scales the simulations and the steps: 1 made the shipped weights, and fine-tuning takes 0.2.
+        effort: scales the simulations and the steps: by default 0.5 to fine-tune, and 4 from scratch.
         batch_scale: scales the examples in each step. By default 1 on the CPU, and 24 on another device.
         only: the one stage of ``start`` to train again: ``"pairs"``, ``"site-check"``, ``"dating"``,
             ``"sizes"`` or ``"threading"``. Each stage learns the errors of those before it. By default all
@@ -113,7 +113,8 @@ def train_mainspring(
         batch_scale = 1 if device.type == "cpu" else GPU_BATCH_SCALE
     if whole_number("batch_scale", batch_scale) > MAX_BATCH_SCALE:
         raise InputError(f"batch_scale is over the limit of {MAX_BATCH_SCALE}")
-    effort = resolve_effort(effort, FINE_TUNING_EFFORT if fine_tuning and only != "threading" else 1)
+    usual_effort = FINE_TUNING_EFFORT if fine_tuning else SCRATCH_EFFORT
+    effort = resolve_effort(effort, 1 if only == "threading" else usual_effort)
     seed = job_seed(random_seed, None if checkpoint is None else Checkpoint(checkpoint, KIND))
     if fine_tuning:
         model = copy.deepcopy(start).cpu() if isinstance(start, Mainspring) else Mainspring.load(start)
@@ -125,8 +126,8 @@ def train_mainspring(
     if fine_tuning:
         origin = {"start": model.weights().checksum, "start_settings": model.info.get("settings")}
     parallel = {"executor": executor, "num_threads": num_threads, "progress": progress}
-    # Small batches are noisy, and at the full rate would undo what large ones taught.
-    rate_scale = min(0.15 * batch_scale**0.6, 1.0) if fine_tuning else 1.0
+    # Small batches are noisy, and at the full rate would undo what the weights know.
+    rate_scale = min(0.4 * batch_scale**0.3, 1.0) if fine_tuning else 1.0
     run = Run(model, plan, seed, device, checkpoint, parallel, rate_scale, batch_scale)
 
     if only == "threading":
@@ -147,7 +148,7 @@ def train_mainspring(
             trainer(simulations)
     if not fine_tuning:
         run.train_threading()
-    model.info = {
+    model.info = model.info | {
         "reads_people": model.reads_people or only in (None, "pairs"),
         "settings": plan
         | {"effort": effort, "random_seed": seed, "without": sorted(model.without)}
