@@ -143,4 +143,5 @@ def rows():
             yield from default_phlash_rows(folder)
         yield from coverage_rows(folder, 10, 2, 8, EVERY_KIND)
         yield from coverage_rows(folder, 1, 10, 10, NONE_AND_ALL)
+        yield from coverage_rows(folder, 100, 1, 4, {"all flaws": FLAWS})
         yield from cross_coalescence_rows()
