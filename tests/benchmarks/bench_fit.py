@@ -1,5 +1,6 @@
 """Fitting, beside moments."""
 
+import functools
 import json
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from tsneural.demography.sources import free_options
 
 UL = 0.09494
 SIMPLEX = f"""
+import functools
 import json, sys, time
 import moments, numpy
 model, options, data, output = sys.argv[1:]
@@ -29,14 +31,17 @@ with open(output, "w") as stream:
 """
 
 
-def yri_ceu(folder):
-    files = [folder / name for name in ("model.yaml", "options.yaml", "YRI_CEU.labelled.fs")]
+def files_in(folder):
+    return [folder / name for name in ("model.yaml", "options.yaml", "YRI_CEU.labelled.fs")]
 
-    def run(**options):
-        return tsneural.fit(
-            tsneural.Model(*files[:2]), files[2], uL=UL, random_seed=1, num_threads=1, **options
-        )
 
+def default_fit(folder, **options):
+    *model, data = files_in(folder)
+    return tsneural.fit(tsneural.Model(*model), data, uL=UL, random_seed=1, num_threads=1, **options)
+
+
+def beside_the_simplex(folder):
+    files, run = files_in(folder), functools.partial(default_fit, folder)
     with tempfile.TemporaryDirectory() as scratch:
         peer_wall, _ = process_cost(sys.executable, "-c", SIMPLEX, *files, Path(scratch, "moments.json"))
         peer_seconds, peer_score = json.loads(Path(scratch, "moments.json").read_text())
@@ -44,8 +49,12 @@ def yri_ceu(folder):
         wall = min(process_cost(*command)[0] for _ in range(2))
     yield speed_row("YRI-CEU: default `fit`, against the simplex", seconds(run), peer_seconds, "100x")
     yield speed_row("the same as a whole process, with its plot", wall, peer_wall, "10x")
+    yield Row("its log-likelihood", f"{run().log_likelihood:.3f}", f"{peer_score:.3f}", "", "-1066.367")
+
+
+def yri_ceu(folder):
+    run = functools.partial(default_fit, folder)
     plain, linked = run(), run(bootstraps=folder / "bootstraps")
-    yield Row("its log-likelihood", f"{plain.log_likelihood:.3f}", f"{peer_score:.3f}", "", "-1066.367")
     one = seconds(lambda: moments.Demes.SFS(plain.graph, samples={"YRI": 20, "CEU": 20}, theta=1))
     for label, result in (("", plain), (", adjusted by bootstraps", linked)):
         cost = seconds(lambda r=result: r.posterior(random_seed=1, num_threads=1), warm=False)
@@ -147,6 +156,7 @@ def secondary_contact(path):
 
 def rows():
     if real_data():
+        yield from beside_the_simplex(real_data("sfs", "yri_ceu"))
         yield from yri_ceu(real_data("sfs", "yri_ceu"))
         yield from function(real_data("sfs", "yri_ceu", "YRI_CEU.labelled.fs"))
         yield from out_of_africa(real_data("sfs", "ooa3", "YRI_CEU_CHB.fs"))

@@ -38,7 +38,7 @@ class Estimates(dict[str, Estimate]):
 
     def __repr__(self) -> str:
         if not self:
-            return "no derived quantity: the model has no migration, and no time to convert"
+            return "no derived quantity: no migration was fitted, and no time needs converting"
         cells, labels = np.array([each[:4] for each in self.values()]), [each.unit for each in self.values()]
         return "\n".join(estimates_table("derived", list(self), cells, labels, {}))
 
@@ -74,10 +74,12 @@ def derive(
     spans = np.where(low == 0, np.minimum(high, objective.upper[objective.free]), np.inf)
     spans[intervals.unidentifiable & ~uncertainty.at_bound] = np.inf
     region = LikelihoodRegion(objective, uncertainty, intervals, spans)
-    return Estimates(
-        (name, _estimate(quantity, region, objective, uncertainty, intervals)._replace(unit=unit))
-        for name, unit, quantity in quantities
-    )
+    found = Estimates()
+    for name, unit, quantity in quantities:
+        estimate = _estimate(quantity, region, objective, uncertainty, intervals)._replace(unit=unit)
+        if estimate.low < estimate.high or not unit:  # what the fit held fixed is no estimate
+            found[name] = estimate
+    return found
 
 
 def _checked(objective: Objective, name: str, formula: Formula) -> OfValues:
