@@ -55,12 +55,13 @@ def flawed(data, seed):
 
 
 def p_value(model, data, fixed=None):
-    """As `fit` gives it from one start, without the cost of the intervals."""
+    """Return `fit`'s p-values with and without blocks, its log-likelihood and inflation, from one start."""
     objective = make_objective(model, data, uL=RATE * LENGTH, fixed=fixed)
     point = climb(objective, objective.start, tolerance=1e-3, max_iterations=200).point
-    held = assess(objective, point, None).at_bound
     resamples = resamples_of(data, None)
-    return [goodness(objective, point, each, held).p_value for each in (resamples, None)]
+    errors = assess(objective, point, resamples)
+    p_values = [goodness(objective, point, each, errors.at_bound).p_value for each in (resamples, None)]
+    return *p_values, point.log_likelihood, errors.inflation
 
 
 def rows():
@@ -68,7 +69,7 @@ def rows():
     for seed, (kind, name) in itertools.product(SEEDS, KINDS.items()):
         graph, data = random_genome(kind, seed)
         model = models.all_free(graph)
-        found[f"the true model: {name}", "2-10%"].append(p_value(model, data))
+        found[f"the true model: {name}", "2-10%"].append(true := p_value(model, data))
         found[f"the same, folded, projected and full of gaps: {name}", "2-10%"].append(
             p_value(model, flawed(data, seed))
         )
@@ -76,8 +77,12 @@ def rows():
             isolation = p_value(model, data, {"m0": 0, "m1": 0})
             found["isolation, fitted to all those splits", ""].append(isolation)
             if graph["A"].start_time * sum(each.rate for each in graph.migrations) > 2:
-                found["isolation, where time times both rates exceeds 2", "rejects"].append(isolation)
+                found["isolation, where time times both rates exceeds 2", ""].append(isolation)
+            if 2 * (true[2] - isolation[2]) / true[3] > 25:
+                found["isolation, where the ratio statistic of migration exceeds 25", "rejects"].append(
+                    isolation
+                )
     for (work, target), p_values in found.items():
-        blocks, unlinked = np.transpose(p_values)
+        blocks, unlinked = np.transpose(p_values)[:2]
         shares = (np.mean(blocks < 0.05), np.mean(blocks < PLAINLY), np.mean(unlinked < 0.05))
         yield work, str(len(blocks)), *(f"{share:.0%}" for share in shares), target

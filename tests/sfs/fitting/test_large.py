@@ -14,7 +14,7 @@ from tsneural import expected_sfs, fit, swap_in
 from tsneural.data import load_observed
 from tsneural.sfs.fitting import forecast
 from tsneural.sfs.fitting.large import projections
-from tsneural.sfs.fitting.large.tether import SLACK, TetheredObjective
+from tsneural.sfs.fitting.large.penalty import SLACK, PenalisedObjective
 from tsneural.sfs.fitting.large.transport import TransportedObjective
 from tsneural.sfs.fitting.procedure import make_objective
 
@@ -66,17 +66,17 @@ def test_four_demes_are_projected_despite_a_masked_entry():
     data = np.ma.masked_array(np.ones((13,) * 4), False)
     data[6, 6, 6, 6] = np.ma.masked
     observed = load_observed(data, pop_ids=["d0", "d1", "d2", "d3"])
-    ladder = projections.projections(make_objective(all_free(four_demes()), observed))
-    assert [(rung.data.sample_sizes[0], rung.data.mask.sum()) for rung in ladder] == [(2, 2), (4, 2)]
+    projected = projections.projections(make_objective(all_free(four_demes()), observed))
+    assert [(level.data.sample_sizes[0], level.data.mask.sum()) for level in projected] == [(2, 2), (4, 2)]
 
 
-def test_the_tether_is_a_normal_prior_with_its_gradient():
+def test_the_penalty_is_a_normal_prior_with_its_gradient():
     model = example_model()
     plain = make_objective(model, load_observed(expected_sfs(model.graph(), {"A": 4, "B": 4}, uL=1)), uL=1)
-    logs, tethered = np.linspace(-1, 1, len(model.names)), TetheredObjective(plain)
-    ours, theirs = (each.in_logs(model.values * np.exp(logs)) for each in (tethered, plain))
+    logs, penalised = np.linspace(-1, 1, len(model.names)), PenalisedObjective(plain)
+    ours, theirs = (each.in_logs(model.values * np.exp(logs)) for each in (penalised, plain))
     assert theirs.log_likelihood - ours.log_likelihood == pytest.approx(logs @ logs / 2 / SLACK**2, rel=0.01)
-    assert plain.gradient(theirs) - tethered.gradient(ours) == pytest.approx(logs / SLACK**2, abs=0.01)
+    assert plain.gradient(theirs) - penalised.gradient(ours) == pytest.approx(logs / SLACK**2, abs=0.01)
 
 
 def test_a_slow_fit_says_so_first(monkeypatch, caplog):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tsneural.sfs.fitting.large.ladder import BUDGET
+from tsneural.sfs.fitting.large.stages import BUDGET
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.search import budget_of
 from tsneural.sfs.fitting.tables import rough_duration
@@ -22,22 +22,22 @@ _log = logging.getLogger(__name__)
 
 def warn_if_slow(
     objective: Objective,
-    ladder: Sequence[Objective],
+    projected: Sequence[Objective],
     values: np.ndarray,
     num_starts: int | None,
     workers: int,
 ) -> None:
     count, num_starts = (
         len(objective.free),
-        num_starts or (BUDGET.least if ladder else budget_of(objective, None).first),
+        num_starts or (BUDGET.least if projected else budget_of(objective, None).first),
     )
     jacobian = 1 + SPECTRA_PER_PARAMETER * count
     starts = -(-num_starts // workers) * STEPS_PER_START * (jacobian + 3)
-    rest = FULL_JACOBIANS * jacobian if ladder else (4 + count / 2) * jacobian
+    rest = FULL_JACOBIANS * jacobian if projected else (4 + count / 2) * jacobian
 
     def estimate() -> float:
         whole = _seconds(objective, values)
-        return rest * whole + starts * (_seconds(ladder[0], values) if ladder else whole)
+        return rest * whole + starts * (_seconds(projected[0], values) if projected else whole)
 
     # The first solve may have had to compile.
     if estimate() > SLOW_SECONDS and (seconds := estimate()) > SLOW_SECONDS:

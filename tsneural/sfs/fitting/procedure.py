@@ -13,7 +13,7 @@ from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
 from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread, resolve_threads
 from tsneural.sfs.fitting.forecast import warn_if_slow
-from tsneural.sfs.fitting.large.ladder import climb_ladder, rivals_of
+from tsneural.sfs.fitting.large.stages import climb_projections, rivals_of
 from tsneural.sfs.fitting.large.projections import projections
 from tsneural.sfs.fitting.large.transport import polish_large
 from tsneural.sfs.fitting.objective import MISID, Objective
@@ -204,16 +204,16 @@ def fit_objective[Result: Fit](
     job = *objective.identity(), screen, max_iterations, *starts
     saved = Checkpoint(checkpoint, *job) if checkpoint else None
     seed, run = job_seed(random_seed, saved), functools.partial(map_tasks, **parallel)
-    search, ladder = (
+    search, projected = (
         Search(first_start(objective), seed, max_iterations, screen, starts),
         projections(objective),
     )
     num_starts, saved = num_starts if len(objective.free) else 1, saved and saved.part(seed)
-    warn_if_slow(objective, ladder, search.first, num_starts, resolve_threads(parallel.get("num_threads")))
+    warn_if_slow(objective, projected, search.first, num_starts, resolve_threads(parallel.get("num_threads")))
     fared = None
-    if ladder:
+    if projected:
         with one_blas_thread():
-            ends, reached, fared = climb_ladder(objective, ladder, search, num_starts, run, saved)
+            ends, reached, fared = climb_projections(objective, projected, search, num_starts, run, saved)
     else:
         ends, reached = explore(objective, search, num_starts, run, saved)
     return conclude(objective, ends, reached, resamples, seed, max_iterations, run, result, fared)
@@ -233,10 +233,10 @@ def conclude[Result: Fit](
     """Polish the best of the starts' ends, and return it with its errors and intervals."""
     best, height = ends[first_of_the_best(reached)], max(reached)
     with one_blas_thread():
-        ladder = projections(objective)
+        projected = projections(objective)
         for restarts_left in reversed(range(1 + MAX_RESTARTS)):
-            if ladder:
-                optimum = polish_large(objective, ladder[:2][-1], best, max_iterations)
+            if projected:
+                optimum = polish_large(objective, projected[:2][-1], best, max_iterations)
                 rivals = rivals_of(optimum, ends, reached)
             else:
                 optimum = polish(objective, best, max_iterations)

@@ -34,11 +34,11 @@ def projections(objective: Objective) -> list[Objective]:
         if found and MIN_SAVING * _moments(smaller) > whole:
             break
         try:
-            rung = objective.on(_projected(objective.data, smaller))
+            level = objective.on(_projected(objective.data, smaller))
         except InputError:  # as for inbreeding, which needs whole individuals
             return []
-        if len(rung.likelihood.entries) > 1.5 * count and rung.likelihood.total:
-            found.append(rung)
+        if len(level.likelihood.entries) > 1.5 * count and level.likelihood.total:
+            found.append(level)
     return found
 
 

@@ -124,8 +124,8 @@ def _linearised(
         is_bare = is_bare and nearby.is_bare
     tangents = []
     for i, (cut, numbers) in enumerate(zip(base.cuts, base.numbers, strict=True)):
-        slopes = (np.array([each[i] for each in moved]) - numbers) / steps[:, None]
-        tangents.append(cut.solve(np.vstack([numbers, slopes]), _mesh(anchor, i, cut), level)[1:])
+        derivatives = (np.array([each[i] for each in moved]) - numbers) / steps[:, None]
+        tangents.append(cut.solve(np.vstack([numbers, derivatives]), _mesh(anchor, i, cut), level)[1:])
     if is_bare:
         rows[1 + moving] = tangents[0]
         return rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsneural.parallel import Checkpoint
-from tsneural.sfs.fitting.large.tether import TetheredObjective
+from tsneural.sfs.fitting.large.penalty import PenalisedObjective
 from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.scoring import climb
 from tsneural.sfs.fitting.search import TIMES_TO_FIND, Budget, Optimum, Search, Starts
@@ -28,16 +28,16 @@ class _Peak(NamedTuple):
     num_starts: int = 1
 
 
-def climb_ladder(
+def climb_projections(
     objective: Objective,
-    ladder: Sequence[Objective],
+    projected: Sequence[Objective],
     search: Search,
     num_starts: int | None,
     run: Callable[..., list],
     checkpoint: Checkpoint | None,
 ) -> tuple[list[np.ndarray], list[float], Starts]:
     """Return the optima that are left, their log-likelihoods at full size, and how the starts fared."""
-    smallest, known = TetheredObjective(ladder[0]), [*search.given, search.first]
+    smallest, known = PenalisedObjective(projected[0]), [*search.given, search.first]
     budget = Budget(*[num_starts] * 3) if num_starts else BUDGET
     ends: list[_Peak] = []
 
@@ -54,9 +54,9 @@ def climb_ladder(
         if total < budget.least or _promising(ends, objective)[0].num_starts < TIMES_TO_FIND:
             total = min((total // BUDGET.first + 1) * BUDGET.first, budget.most)
     peaks = _promising(ends, objective)
-    for rung in [*map(TetheredObjective, ladder[1:-1]), *ladder[1:][-1:]]:
-        step = functools.partial(_climbed, rung, search.max_iterations, -math.inf)
-        tops = stage(step, [peak.values for peak in peaks], f"{max(rung.data.sample_sizes)} genomes a deme")
+    for level in [*map(PenalisedObjective, projected[1:-1]), *projected[1:][-1:]]:
+        step = functools.partial(_climbed, level, search.max_iterations, -math.inf)
+        tops = stage(step, [peak.values for peak in peaks], f"{max(level.data.sample_sizes)} genomes a deme")
         pairs = zip(tops, peaks, strict=True)
         peaks = _promising([top._replace(num_starts=peak.num_starts) for top, peak in pairs], objective)
     reached = [objective.evaluate(peak.values).log_likelihood for peak in peaks]

@@ -14,7 +14,7 @@ SLACK = 1.5  # the prior's standard deviation, in logs
 COUNT = 1e4  # large enough for Poisson's to be normal
 
 
-class TetheredObjective(Objective):
+class PenalisedObjective(Objective):
     def __init__(self, objective: Objective) -> None:
         vars(self).update(vars(objective))
         self._plain, self.likelihood = objective, copy.copy(objective.likelihood)
@@ -29,11 +29,11 @@ class TetheredObjective(Objective):
             1 / SLACK / COUNT**0.5,
         )
         logs = power * np.log(values[free] / self.start[free])
-        slopes = (
+        derivatives = (
             np.empty((0, len(free))) if directions is None else power * directions[:, free] / values[free]
         )
         return point._replace(
             log_likelihood=point.log_likelihood + COUNT * float(np.sum(logs - np.expm1(logs))),
             expected=np.append(point.expected, COUNT * np.exp(logs)),
-            jacobian=np.hstack([point.jacobian, slopes]),
+            jacobian=np.hstack([point.jacobian, derivatives]),
         )
