@@ -13,8 +13,8 @@ from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
 from tsneural.parallel import Checkpoint, job_seed, map_tasks, one_blas_thread, resolve_threads
 from tsneural.sfs.fitting.forecast import warn_if_slow
-from tsneural.sfs.fitting.large.stages import climb_projections, rivals_of
 from tsneural.sfs.fitting.large.projections import projections
+from tsneural.sfs.fitting.large.stages import climb_projections, rivals_of
 from tsneural.sfs.fitting.large.transport import polish_large
 from tsneural.sfs.fitting.objective import MISID, Objective
 from tsneural.sfs.fitting.profile import intervals
