@@ -12,7 +12,7 @@ from tsneural.nn import Weights
 
 FORMAT_VERSION = 2
 # Raise this with any change to the code that makes the same weights give other trees.
-ALGORITHM_VERSION = 3
+ALGORITHM_VERSION = 4
 KEY = "tsneural"
 # For records from before these fields. Only trees of the present algorithm need the last three.
 DEFAULTS = {

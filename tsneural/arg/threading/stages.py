@@ -16,7 +16,8 @@ from tsneural.arg.threading.times import date_segments
 from tsneural.arg.trees.assembly import spectrum_bins
 from tsneural.arg.trees.dated import DatedTrees, with_young_ancestors_kept
 
-MIN_SUPPORT = 0.25  # a clade raises the expected F1 if its chance is over half of that
+MIN_SUPPORT = 0.27  # a clade raises the expected F1 if its chance is over half of that
+EDGE_PRICE = 0.45  # in ln odds, for each edge that leaving a node out would add
 
 
 def thread(
@@ -77,7 +78,9 @@ def review(draft: Draft, features: np.ndarray, networks: ThreadingNetworks) -> t
     shift, log_variance, logit = networks.nodes.read(features[draft.threads])
     times, dropped = draft.times.copy(), np.zeros(len(draft.times), bool)
     times[draft.threads] = np.column_stack([times[draft.threads, 0] + shift, np.exp(log_variance)])
-    dropped[draft.threads] = logit < np.log(MIN_SUPPORT / (1 - MIN_SUPPORT))
+    # Its two children take over each edge above it, and lose one each.
+    added = np.bincount(draft.edges[:, graph.CHILD], minlength=len(times))[draft.threads] - 2
+    dropped[draft.threads] = logit + EDGE_PRICE * added < np.log(MIN_SUPPORT / (1 - MIN_SUPPORT))
     dropped[draft.mutations[:, 1]] = False
     widths = draft.edges[:, graph.RIGHT] - draft.edges[:, graph.LEFT]
     below, above = (
