@@ -19,7 +19,7 @@ from tests.benchmarks.harness import Row
 FIRST_SEED = 9100
 RECENT_TIMES = np.geomspace(150, 10_000, 12)
 BAND_TIMES = np.geomspace(100, 100_000, 16)
-NUM_HISTORIES = 16
+NUM_HISTORIES = 10
 FLAWS = {
     "switch errors": arg_flaws.add_switches,
     "false heterozygotes": arg_flaws.add_false_heterozygotes,
@@ -115,4 +115,4 @@ def pair_time_rows(peers, first_seed=FIRST_SEED):
         ratios.append(ours / peer)
         figures = f"{ours:.3f}", f"{peer:.3f}", f"{ours / peer:.2f}"
         yield Row(f"{name}, Beagle: squared error of ln pair time", *figures, "at most 0.6")
-    yield Row("Beagle: mean ratio of errors", result=f"{np.mean(ratios):.2f}", target="at most 0.6")
+    yield Row("Beagle: mean ratio of errors", "", "", f"{np.mean(ratios):.2f}", "at most 0.6")

@@ -140,7 +140,7 @@ def infer_arg(
     too_sparse = None
     if check_density:
         too_sparse = variants.frequency_filter or why_too_sparse(
-            evidence.sites, read.signs[0], len(read.rows)
+            evidence.sites, network.excess_recombination(read.signs[0]), len(read.rows)
         )
     record = _record(
         variants, rates, evidence, graph, read.signs, too_sparse, checksum, bool(singletons_phased), ploidy

@@ -25,6 +25,8 @@ from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seede
 KIND = "mainspring"
 SHIPPED_WEIGHTS = Path(__file__).with_name("mainspring.safetensors")
 THREADING = "threading."  # begins the names of that stage's arrays
+# Trained on flaws, which it could mistake for crossovers, a network reports this share of a true excess.
+SIGN_SHRINKAGE = 0.52
 # What a network can be built without, to measure what each part is worth.
 PARTS = ("haplotype-track", "flanks", "copying", "hard-head", "site-check", "messages", "spectrum-loss")
 
@@ -91,6 +93,10 @@ class Mainspring(nn.Module):
     def reads_people(self) -> bool:
         """Whether it takes a singleton as its person's. Release 0.1.0's weights take all phase as true."""
         return bool(self.info.get("reads_people"))
+
+    def excess_recombination(self, sign: float) -> float:
+        """The ln of the recombination per mutation, as seen over as stated, from the first sign of flaws."""
+        return sign / SIGN_SHRINKAGE if self.reads_people else sign
 
     def save(self, path: PathLike) -> None:
         """Write the weights to ``path``, whole or not at all."""

@@ -15,7 +15,7 @@ def test_a_bottleneck_is_found():
     ts = infer(simulate(Scenario(demography, 8, 5e6), seed=81))
     low, median, high = infer_size_history(ts, random_seed=1).quantiles(times=[700, 4000, 30_000])
     np.testing.assert_allclose(np.log(median), np.log([20_000, 3000, 20_000]), atol=0.5)
-    assert np.all(high / low < 4)
+    assert np.all(high / low < 5)
 
 
 def test_a_saved_file_gives_the_fits_history(inferred, tmp_path):

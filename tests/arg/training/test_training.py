@@ -85,6 +85,12 @@ def test_graphs_side_by_side_have_the_mean_of_their_losses():
     assert np.ptp(chosen) and loss(graphs) == pytest.approx(alone[chosen].mean(), rel=1e-4)
 
 
+def test_a_piece_without_sites_is_drawn_again(monkeypatch):
+    sizes = iter([1e-6])
+    monkeypatch.setattr(pieces, "simulate", lambda d, s, _, rng: simulate(d, s, next(sizes, 300), rng))
+    assert pieces.infer_piece(Mainspring.load(), np.random.default_rng(1))["amount"][0] >= pieces.MIN_AMOUNT
+
+
 def test_fine_tuning_runs_resumes_and_keeps_its_skill(tmp_path, monkeypatch, short_case, capsys):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN)
     monkeypatch.setattr(pieces, "PIECE_SITES", 200)

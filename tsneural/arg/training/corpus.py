@@ -85,6 +85,8 @@ def _simulate_batch(task: _Task) -> dict[str, np.ndarray]:
             shares = rng.dirichlet(np.full(demography.num_populations, 4))
             counts = list(enumerate(rng.multinomial(n, shares)))
         samples = [msprime.SampleSet(int(size), population=deme, ploidy=1) for deme, size in counts if size]
-        simulation = simulate(demography, samples, int(rng.integers(*NUM_SITES)), rng)
+        num_sites = int(rng.integers(*NUM_SITES))
+        while len((simulation := simulate(demography, samples, num_sites, rng)).positions) < 2:
+            pass  # two haplotypes can be alike all along
         arrays |= {f"{field}{index}": array for field, array in simulation._asdict().items()}
     return arrays

@@ -60,6 +60,8 @@ def infer_piece(model: Mainspring, rng: np.random.Generator) -> dict[str, np.nda
     sizes, time_unit = draw_history(rng, 0.15, flaws)
     demography = histories.demography_of([sizes], np.empty(0))
     simulation = simulate(demography, [msprime.SampleSet(n, population=0, ploidy=1)], PIECE_SITES, rng)
+    if len(simulation.positions) < 2:  # two haplotypes can be alike all along
+        return infer_piece(model, rng)
     example = draw_example(simulation, partners, flaws, rng, time_unit=time_unit)
     sites, decoded = example.sites, model(example.sites)
     signs = mean_signs(decoded.signs, len(decoded.genealogy.mutations), len(sites))
