@@ -130,7 +130,7 @@ def search_rows():
 
 def history_rows():
     is_held, widths, errors = [], [], []
-    for seed in range(3 * FIRST_SEED, 3 * FIRST_SEED + NUM_HISTORIES):
+    for seed in range(4 * FIRST_SEED, 4 * FIRST_SEED + NUM_HISTORIES):
         _, truth, data = simulated(
             "A", ["two_epochs", "growth", "bottleneck_growth", "three_epochs"], 15, seed
         )

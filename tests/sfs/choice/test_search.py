@@ -21,8 +21,8 @@ def exact(outline, samples, uL):
 
 @pytest.fixture(autouse=True)
 def few_stairways(monkeypatch):
-    monkeypatch.setattr(free_form, "NUM_STAIRWAYS", 16)
-    monkeypatch.setattr(free_form, "NUM_KEPT", 10)
+    monkeypatch.setattr(free_form, "NUM_STAIRWAYS", 40)
+    monkeypatch.setattr(free_form, "NUM_KEPT", 8)
 
 
 def test_a_history_that_no_named_model_has_is_found():
@@ -44,7 +44,7 @@ def test_one_deme_gets_a_band_that_holds_the_truth(drawn):
     data = drawn("two_epochs", {"A": 20}, uL=1, N_A_2=3e4, T_A_2=8000)
     ranking = tsneural.search(data, uL=1, max_parameters=4, **SERIAL)
     assert ranking.shared == ["an expansion of A"]
-    low, middle, high = ranking.history.quantiles(times=[2000, 30_000])
+    low, middle, high = ranking.history.quantiles([0.01, 0.5, 0.99], times=[2000, 30_000])
     assert (low < [3e4, 1e4]).all() and (high > [3e4, 1e4]).all()
     assert middle == pytest.approx([3e4, 1e4], rel=0.25)
     assert ranking.history.to_demes().metadata == {}

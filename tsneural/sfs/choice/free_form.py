@@ -1,7 +1,8 @@
 """One deme's size through time, under no particular model.
 
 As in Stairway Plot (Liu and Fu 2015, Nature Genetics 47:555), each of many resampled spectra is fitted by
-steps at random times, and the band is the spread of those fits. Here the resampling follows linkage.
+steps at random times, and the band is the spread of those fits. Here the resampling follows linkage,
+and the composite AIC chooses the sets of times, so that weak data get few steps.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from tsneural.sfs.choice.outline import Branch, Era, Outline
 from tsneural.sfs.choice.tryouts import MAX_ITERATIONS, TOLERANCE, Problem
 from tsneural.sfs.fitting import Fit
 from tsneural.sfs.fitting.checks.refits import refit
+from tsneural.sfs.fitting.objective import Objective
 from tsneural.sfs.fitting.procedure import make_objective
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.scoring import climb
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
     import demes
     from matplotlib.axes import Axes
 
-NUM_STAIRWAYS, NUM_KEPT, DRAWS_EACH = 80, 50, 4
-STEPS = (4, 8)  # the fewest and the most changes of size
+NUM_STAIRWAYS, NUM_KEPT, DRAWS_EACH = 120, 24, 6
+MAX_STEPS = 8  # changes of size
 NUM_TIMES = 100
 # The times, in units of the size that the diversity implies. The latest is over the number of genomes.
 LATEST, EARLIEST = 0.1, 6.0
@@ -82,31 +84,37 @@ class _Stairway(NamedTuple):
     problem: Problem  # with a uL, so that every size is free and all stairways share one scale
     scale: float
     times: np.ndarray  # of the result
+    inflation: float
 
-    def draws(self, index: int) -> dict[str, np.ndarray]:
+    def _steps(self, index: int) -> tuple[Objective, np.ndarray, np.random.Generator]:
         problem, rng = self.problem, np.random.default_rng([self.problem.random_seed, index])
-        count = min(rng.integers(STEPS[0], STEPS[1] + 1), np.count_nonzero(~problem.observed.mask))
+        count = min(1 + index % MAX_STEPS, int((~problem.observed.mask).sum()))
         # One step falls in each equal share of the logarithm of time.
         shares = (np.arange(count) + rng.uniform(0.05, 0.95, count)) / count
         steps = self.times[-1] * (self.times[0] / self.times[-1]) ** shares
         eras = tuple(Era(f"N{i}", None, f"T{i}" if i < count else None) for i in range(count + 1))
-        values = {f"N{i}": self.scale for i in range(count + 1)} | {
-            f"T{i}": t for i, t in enumerate(steps.tolist())
-        }
+        values = {f"N{i}": self.scale for i in range(count + 1)}
+        values |= {f"T{i}": time for i, time in enumerate(steps.tolist())}
         assert problem.observed.pop_ids
-        outline = Outline(
-            (Branch(problem.observed.pop_ids[0], (), eras),), (), (), values, self.scale, False
-        ).tidied()
+        branch = Branch(problem.observed.pop_ids[0], (), eras)
+        outline = Outline((branch,), (), (), values, self.scale, relative=False).tidied()
         fixed = {name: value for name, value in outline.values.items() if name[0] == "T"}
-        objective = make_objective(
-            outline.model(), problem.observed, uL=problem.uL, fixed=fixed, misid=problem.misid
-        )
-        top = climb(objective, objective.start, tolerance=TOLERANCE, max_iterations=MAX_ITERATIONS).point
+        model, data = outline.model(), problem.observed
+        return make_objective(model, data, uL=problem.uL, fixed=fixed, misid=problem.misid), steps, rng
+
+    def fitted(self, index: int) -> dict[str, np.ndarray]:
+        objective, steps, _ = self._steps(index)
+        tolerance = TOLERANCE * self.inflation
+        top = climb(objective, objective.start, tolerance=tolerance, max_iterations=MAX_ITERATIONS).point
+        return {"values": top.values, "aic": np.array(2 * (self.inflation * len(steps) - top.log_likelihood))}
+
+    def drawn(self, task: tuple[int, np.ndarray]) -> dict[str, np.ndarray]:
+        """Refit the stairway of this index and optimum, and return the sizes at the result's times."""
+        objective, steps, rng = self._steps(task[0])
         serial: dict[str, Any] = {"executor": None, "num_threads": 1, "progress": False, "checkpoint": None}
-        seed = int(rng.integers(2**31))
-        fits = refit(objective, top.values, _resamples(problem, rng), DRAWS_EACH, random_seed=seed, **serial)
-        epochs = np.searchsorted(-steps, -self.times)  # the sizes come first among the values, oldest first
-        return {"sizes": fits[:, epochs], "log_likelihood": np.array(top.log_likelihood)}
+        resamples, seed = _resamples(self.problem, rng), int(rng.integers(2**31))
+        fits = refit(objective, task[1], resamples, DRAWS_EACH, random_seed=seed, **serial)
+        return {"sizes": fits[:, np.searchsorted(-steps, -self.times)]}  # sizes come first, from the oldest
 
 
 def _resamples(problem: Problem, rng: np.random.Generator) -> Resamples:
@@ -118,15 +126,18 @@ def _resamples(problem: Problem, rng: np.random.Generator) -> Resamples:
     return resamples._replace(spectra=rng.choice(resamples.spectra, DRAWS_EACH))
 
 
-def free_form_history(contest: Contest, best: Fit) -> FreeForm:
+def free_form_history(contest: Contest, best: Fit, inflation: float) -> FreeForm:
     """Return the history of the contest's one deme, on the scale of its best model."""
     problem, (genomes,) = contest.problem._replace(uL=best.uL), best.data.sample_sizes
     scale = size_implied(problem.observed, best.uL)
     times = scale * np.geomspace(LATEST / genomes, EARLIEST, NUM_TIMES)
-    saved = contest.checkpoint and contest.checkpoint.part(("history", best.uL))
-    stairways = contest.run(_Stairway(problem, scale, times).draws, range(NUM_STAIRWAYS), checkpoint=saved)
-    # Steps in the wrong places fit badly, and would only blur what the others agree on.
-    kept = sorted(stairways, key=lambda stairway: -stairway["log_likelihood"])[:NUM_KEPT]
+    stairway = _Stairway(problem, scale, times, inflation)
+    saved = contest.checkpoint and contest.checkpoint.part(("history", best.uL, inflation))
+    fits = contest.run(stairway.fitted, range(NUM_STAIRWAYS), checkpoint=saved)
+    # Steps in the wrong places fit badly, and more steps than the data can bear swing to the bounds.
+    kept = sorted(range(NUM_STAIRWAYS), key=lambda index: float(fits[index]["aic"]))[:NUM_KEPT]
+    tasks = [(index, fits[index]["values"]) for index in kept]
+    stairways = contest.run(stairway.drawn, tasks, checkpoint=saved and saved.part("draws"))
     notes = [
         "the band takes sites as unlinked" if problem.resamples is None else "the band allows for linkage"
     ]
@@ -134,5 +145,5 @@ def free_form_history(contest: Contest, best: Fit) -> FreeForm:
         contest.problem.uL is None
     )
     units = best.display_units
-    sizes = np.vstack([stairway["sizes"] for stairway in kept])
+    sizes = np.vstack([each["sizes"] for each in stairways])
     return FreeForm(times, sizes, problem.random_seed, notes=tuple(notes), units=units)

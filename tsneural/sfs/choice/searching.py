@@ -156,7 +156,7 @@ def search(
         ranking.notes += _notes(contest, in_order(descent.entries)[0], ranking, most)
         if observed.values.ndim == 1:
             contest.bar.set_description("free-form history")
-            ranking.history = free_form_history(contest, ranking.best)
+            ranking.history = free_form_history(contest, ranking.best, ranking.inflation)
         contest.bar.set_description("searched")
     return ranking
 
