@@ -28,6 +28,11 @@ def read_text(path: PathLike, *, max_characters: int) -> str:
     return text
 
 
+def as_text(cell: str) -> str:
+    """Return a table's cell so that no spreadsheet runs it as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell
+
+
 def refuse_overwrite(path: PathLike, overwrite: bool) -> None:
     if not overwrite and os.path.exists(path):
         raise InputError(f"{path} exists; choose another name, or pass overwrite=True")

@@ -8,7 +8,7 @@ import tskit
 
 from tsneural.arg.fit import mutation_ages
 from tsneural.arg.record import Record
-from tsneural.cli.history_files import as_text
+from tsneural.files import as_text
 
 HEADINGS = ("contig", "position", "from", "to", "generations", "2.5%", "97.5%")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tsneural.arg.sizes.populations import CrossCoalescence
+from tsneural.files import as_text
 from tsneural.inference.size_history import QUANTILES, SizeHistory, in_units
 
 HEADINGS = ("generations", "q05", "q25", "median", "q75", "q95")
@@ -40,11 +41,6 @@ def write_cross_coalescence(between: Between, generation_time: float | None, pat
         for (a, b), cross in between.items()
     ]
     _write_table(parts, generation_time, path)
-
-
-def as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
 def _write_table(

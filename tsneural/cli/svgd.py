@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tsneural.cli import outputs, shared
 from tsneural.errors import InputError
-from tsneural.files import write_together
+from tsneural.files import as_text, write_together
 
 if TYPE_CHECKING:
     from tsneural.inference import Posterior
@@ -120,7 +120,7 @@ def _write(posterior: Posterior, paths: list[Path]) -> None:
     layout: dict[str, Any] = {
         "fmt": "%.8g",
         "delimiter": "\t",
-        "header": "\t".join(posterior.names),
+        "header": "\t".join(as_text(" ".join(name.split())) for name in posterior.names),
         "comments": "",
     }
     contents: tuple[Any, ...] = (

@@ -22,7 +22,7 @@ import ruamel.yaml
 
 from tsneural.data.tables import listed
 from tsneural.errors import InputError
-from tsneural.files import PathLike, atomic_path, refuse_overwrite
+from tsneural.files import PathLike, as_text, atomic_path, refuse_overwrite
 from tsneural.inference.units import text_table
 from tsneural.parallel import map_tasks
 from tsneural.sfs.choice.features import Consensus, consensus, describe
@@ -272,4 +272,4 @@ def _verdict(delta: float) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.10g}"
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+    return as_text(value) if isinstance(value, str) else value
