@@ -1,8 +1,13 @@
 """Large samples, beside tsinfer and tsdate"""
 
+import os
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+import tszip
 
 from tests.benchmarks import arg_flaws, arg_peers
 from tests.benchmarks.arg_scenarios import (
@@ -13,7 +18,7 @@ from tests.benchmarks.arg_scenarios import (
     simulate,
     true_columns,
 )
-from tests.benchmarks.harness import Row, speed_row
+from tests.benchmarks.harness import Row, duration, speed_row
 from tests.benchmarks.large_scores import age_coverage, age_error, pair_coverage, score
 
 COHORT = Scenario(1e4, 1000)
@@ -66,6 +71,19 @@ def report(name, runs, error_target="", speed_target=""):
     yield speed_row(f"{name}: CPU time", *mean["seconds"], speed_target)
 
 
+def threads_rows(python):
+    case = simulate(COHORT, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        arg_peers.write_job(folder, case)
+        output = subprocess.check_output([python, "-P", Path(__file__).with_name("threads_peer.py"), folder])
+        tables = tszip.load(Path(folder, "out.tsz")).dump_tables()
+    tables.sites.add_row(0, "")  # it writes none, and the score divides by their number
+    scores = score(case.truth, tables.tree_sequence(), NUM_POSITIONS)
+    for key, work in (("error", "error"), ("f1", "clade F1"), ("edges", "edges over true edges")):
+        yield Row(f"2,000, constant, by Threads: {work}", "", f"{scores[key]:.3f}")
+    yield Row("2,000, constant, by Threads: CPU time", "", duration(float(output.split()[-1])))
+
+
 def rows():
     with arg_peers.running() as peer:
         warm = simulate(Scenario(1e4, 60, 1e5), 1)
@@ -76,3 +94,5 @@ def rows():
         phased = arg_flaws.phased_by_beagle(called)
         columns = true_columns(called, phased, probe_positions(called.truth, NUM_POSITIONS))
         yield from report("2,000, errors and Beagle", [compare(phased, peer, columns)])
+    if python := os.environ.get("TSNEURAL_THREADS_PYTHON"):
+        yield from threads_rows(python)
