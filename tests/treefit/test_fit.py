@@ -229,6 +229,7 @@ def test_unusable_trees_are_refused(ts, files, change, message):
 def test_the_command_writes_its_files_once(ts, files, tmp_path, capsys):
     edited(edited(ts, without_populations), dated_by_tsdate).dump(tmp_path / "in.trees")
     (tmp_path / "samples.csv").write_bytes(b"".join(b"tsk_%d,%c\r\n" % (i, b"AB"[i // 4]) for i in range(8)))
+    (tmp_path / "options.yaml").write_text(OPTIONS.replace("N_old", "=N_old"))
     out = tmp_path / "out"
     command = [
         "svgd",
@@ -246,6 +247,7 @@ def test_the_command_writes_its_files_once(ts, files, tmp_path, capsys):
     assert demes.load(out / "best.yaml")["A"].start_time == pytest.approx(record["median"]["T"])
     assert "# the root" in (out / "best.yaml").read_text()
     assert np.genfromtxt(out / "draws.tsv", names=True)["T"].mean() == pytest.approx(record["mean"]["T"])
+    assert (out / "draws.tsv").read_text().startswith("'=N_old\t")  # no formula in a spreadsheet
     assert not (out / "rejected.yaml").exists()
     assert main(command) == 1 and "--force" in capsys.readouterr().err
     assert main(["svgd", *files, str(tmp_path / "other")]) == 1
