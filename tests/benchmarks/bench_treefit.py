@@ -41,7 +41,6 @@ def rows():
     """True trees are fitted whole, so these rows also show what a larger sample is worth."""
     model = as_model(demes.loads(TWO_DEMES))
     timed_fit(model, simulate(model, 5e6, 1, 25), 1)
-    for haplotypes in 20, 100, 2000, 20_000:
-        results = [timed_fit(model, simulate(model, 5e6, seed, haplotypes // 4), seed) for seed in (1, 2, 3)]
-        sds = [np.log(posterior.draws).std(axis=0).mean() for _, posterior in results]
-        yield f"{haplotypes:,}", duration(np.median([cost for cost, _ in results])), f"{np.median(sds):.3f}"
+    for haplotypes in 100, 2000, 20_000:
+        cost, posterior = timed_fit(model, simulate(model, 5e6, 1, haplotypes // 4), 1)
+        yield f"{haplotypes:,}", duration(cost), f"{np.log(posterior.draws).std(axis=0).mean():.3f}"

@@ -1,6 +1,6 @@
 """Fits to Mainspring's trees of random models.
 
-TSNEURAL_REPLICATES is the number of models, at about 15 s each. Half of them need the command beagle.
+TSNEURAL_REPLICATES is the number of models, at about 20 s each. Half of them need the command beagle.
 """
 
 import os
@@ -61,7 +61,7 @@ def two_demes(kind, size, ratios):
 
 
 def random_study(index, first_seed=FIRST_SEED):
-    """Return a model that starts about 50% off, its true values, and a simulation of them."""
+    """Return a model that starts about 40% off, its true values, and a simulation of them."""
     rng, kind = np.random.default_rng(first_seed + index), KINDS[index % len(KINDS)]
     size, logs = float(3000 * 10 ** rng.random()), rng.uniform(*RANGES.T)
     graph = two_demes(kind, size, np.exp(logs))
