@@ -25,6 +25,8 @@ from tsneural.data.variants.sites import TooFewSites
 from tsneural.errors import InputError
 
 MIN_SITES = 10
+# With fewer sites, most haplotypes of a cohort are alike, and the ages of rare alleles come out wrong.
+COHORT, MIN_SITES_PER_HAPLOTYPE = 1000, 0.15
 MIN_SINGLETON_RATIO = 0.15  # of the share of singletons that a constant size gives
 MIN_EXPECTED_SINGLETONS = 30
 MAX_EXCESS_RECOMBINATION = 4.0
@@ -55,6 +57,11 @@ def weigh(
         raise TooFewSites(
             f"only {num_sites} sites can be used, and at least {MIN_SITES} are needed; give a longer region"
             + "".join(f"; skipped {count:,}: {reason}" for reason, count in variants.skipped.items())
+        )
+    if n > COHORT and num_sites < (needed := int(MIN_SITES_PER_HAPLOTYPE * n)):
+        raise TooFewSites(
+            f"only {num_sites:,} sites can be used, and {n:,} haplotypes need at least {needed:,}; give a "
+            "longer region, or choose fewer individuals with samples= (--samples)"
         )
     whole = bool(np.all(positions == np.floor(positions)))
     points = np.concatenate([[variants.region[0]], positions, [variants.region[1]]])

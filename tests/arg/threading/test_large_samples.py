@@ -151,6 +151,11 @@ def test_masks_maps_populations_and_unknown_ancestors():
     assert np.mean(ts.sites_ancestral_state == "0") > 0.85
 
 
+def test_a_region_too_short_for_a_cohort_is_refused(few):
+    with pytest.raises(InputError, match=r"4,200 haplotypes need at least 630; give a longer region"):
+        infer(few._replace(genotypes=np.tile(few.genotypes[:300], 30), positions=few.positions[:300]))
+
+
 def test_weights_from_before_threading_take_the_shipped_networks(tmp_path):
     weights = Mainspring.load().weights()
     arrays = {name: array for name, array in weights.arrays.items() if not name.startswith("threading.")}
