@@ -19,7 +19,7 @@ from tests.benchmarks.harness import Row
 FIRST_SEED = 9100
 RECENT_TIMES = np.geomspace(150, 10_000, 12)
 BAND_TIMES = np.geomspace(100, 100_000, 16)
-NUM_HISTORIES = 10
+NUM_HISTORIES = 12
 FLAWS = {
     "switch errors": arg_flaws.add_switches,
     "false heterozygotes": arg_flaws.add_false_heterozygotes,
