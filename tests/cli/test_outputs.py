@@ -140,7 +140,7 @@ def test_force_spares_inputs_and_files_of_another_kind(command, message, tmp_pat
 
 def test_force_replaces_weights(monkeypatch):
     monkeypatch.setattr(stages, "PLAN", SMALL_PLAN)
-    monkeypatch.setattr(stages.sizes, "PIECE_SITES", 200)
+    monkeypatch.setattr("tsneural.arg.training.pieces.PIECE_SITES", 200)
     tsneural.Mainspring.load().save("weights")
     assert main(["train", "mainspring", "weights", "-f", *QUICK]) == 0
     assert tsneural.Mainspring.load("weights").info["settings"]["random_seed"] == 1
@@ -186,7 +186,8 @@ def test_ctrl_c_gives_one_line_and_keeps_the_finished_tasks(tmp_path):
         while process.poll() is None and len(list(tmp_path.rglob("*.npz"))) < 5:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
-        assert process.communicate()[1] == interrupts.MESSAGE + "\n" and process.returncode == 130
+        forecast, last = process.communicate()[1].splitlines()
+    assert "will take about" in forecast and last == interrupts.MESSAGE and process.returncode == 130
     assert len(list(tmp_path.rglob("*.npz"))) >= 4
 
 

@@ -108,8 +108,9 @@ def test_simulated_loci_have_the_models_mean_and_wattersons_variance():
 
 def test_simulated_loci_keep_the_axes_and_ancient_samples():
     data = expected_sfs(MODEL.graph(TRUTH), {"B": 2, "A": 3}, sample_times={"B": 900}, uL=1)
-    found = fit(MODEL, data, uL=1, fixed=TRUTH)
-    (spectrum,) = found.simulate(1, num_loci=50, locus_length=1e5, recombination_rate=1e-8, num_threads=1)
+    found = fit(MODEL, data, uL=1, fixed=TRUTH, random_seed=1)
+    loci = {"num_loci": 200, "locus_length": 1e5, "recombination_rate": 1e-8}
+    (spectrum,) = found.simulate(1, **loci, random_seed=1, num_threads=1)
     assert spectrum.pop_ids == data.pop_ids
     assert spectrum.compressed() == pytest.approx(data.compressed(), rel=0.2, abs=0.003 * data.S())
     with pytest.raises(InputError, match="give both"):
