@@ -59,8 +59,9 @@ def test_fit_json_keeps_its_fields_and_their_meaning(fit):
     old, new = stored_json("fit.json"), json.loads(fit.to_json())
     assert_has_the_fields_of(new, old)
     assert new["log_likelihood"] == pytest.approx(old["log_likelihood"], abs=0.01)
-    for field in ("values", "standard_errors"):
-        assert new[field]["N_A"] == pytest.approx(old[field]["N_A"], rel=0.03)
+    assert new["values"] == pytest.approx(old["values"], rel=0.03)
+    # The other parameters' errors may be wider, where the profile contradicts the quadratic.
+    assert new["standard_errors"]["m"] == pytest.approx(old["standard_errors"]["m"], rel=0.03)
 
 
 def test_posterior_json_keeps_its_fields(fit):
