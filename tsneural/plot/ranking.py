@@ -56,4 +56,13 @@ def _draw_bars(axes: Axes, rows: list[Standing]) -> None:
     shown = [
         Patch(color=COLOURS[verdict], label=verdict) for verdict in dict.fromkeys(row.verdict for row in rows)
     ]
-    axes.legend(handles=shown, loc="upper right", frameon=False)
+    axes.legend(
+        handles=shown,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4,
+        ncols=len(shown),
+        columnspacing=1,
+        handlelength=1,
+        frameon=False,
+    )
