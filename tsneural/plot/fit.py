@@ -32,7 +32,7 @@ def plot_fit(fit: Fit) -> Figure:
     """
     figure, left = beside_the_spectra(fit)
     if fit.has_graph:
-        _draw_graph(left.subplots(), fit.graph, fit.display_units)
+        draw_graph(left.subplots(), fit.graph, fit.display_units)
     else:
         lines = [f"{name} = {value:.4g}" for name, value in fit.values.items()]
         left.text(0.5, 0.5, "\n".join(lines), ha="center", va="center", parse_math=False)
@@ -67,7 +67,8 @@ def _margin(fit: Fit, values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     return np.where((used > 0) & ~corners(values.shape), values, np.nan)
 
 
-def _draw_graph(axes: Axes, graph: demes.Graph, units: Units) -> None:
+def draw_graph(axes: Axes, graph: demes.Graph, units: Units) -> None:
+    """Draw the demes as tubes, with sizes and times in the units that the fit's table shows."""
     size, time, size_unit, time_unit = 1.0, 1.0, SIZE, graph.time_units
     if units.reference_size:
         size, size_unit, time_unit = units.reference_size, RELATIVE_SIZE, RELATIVE_TIME

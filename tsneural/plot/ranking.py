@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tsneural.plot.fit import _draw_graph
+from tsneural.plot.fit import draw_graph
 from tsneural.sfs.choice.ranking import AS_GOOD, PLAUSIBLE, Ranking, Standing
 
 MAX_ROWS = 16
@@ -31,7 +31,7 @@ def plot_ranking(ranking: Ranking) -> Figure:
     _draw_bars(bars.subplots(), ranking.rows[:MAX_ROWS])
     bars.suptitle(f"{min(len(ranking), MAX_ROWS)} of {len(ranking)} models; {ranking.linkage}")
     if best.has_graph:
-        _draw_graph(others[0].subplots(), best.graph, best.display_units)
+        draw_graph(others[0].subplots(), best.graph, best.display_units)
         others[0].suptitle(ranking.rows[0].name, parse_math=False)
     if history is not None:
         history.plot(others[-1].subplots())

@@ -6,19 +6,18 @@ from typing import Any
 
 from tsneural.data import Observed, load_observed
 from tsneural.demography import Model
-from tsneural.errors import InputError, positive_number, whole_number
+from tsneural.errors import InputError, positive_number
 from tsneural.files import PathLike
 from tsneural.parallel import Checkpoint, job_seed
 from tsneural.sfs.choice.contest import Contest, outlines_for, with_deme_names
 from tsneural.sfs.choice.ranking import Ranking, in_order
 from tsneural.sfs.choice.tryouts import Problem, Recipe
-from tsneural.sfs.fitting.objective import Objective
-from tsneural.sfs.fitting.procedure import MAX_STARTS, make_objective, resamples_of, total_rate
+from tsneural.sfs.fitting.objective import MISID_GUESS, Objective, check_misid_is_visible
+from tsneural.sfs.fitting.procedure import check_num_starts, make_objective, resamples_of, total_rate
 from tsneural.sfs.fitting.sources.parameters import FunctionOptions
 
 STANDARD = "standard"
 MAX_MODELS = 1000
-MISID_GUESS = 0.02
 FUNCTION_OPTIONS = ("lower", "upper", "names", "start", "func_args", "func_kwargs", "pts")
 
 
@@ -93,8 +92,7 @@ def compare(
         >>> ranking = tsneural.compare("standard", "two_demes.fs")
     """
     candidates = _labelled(models)
-    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
-        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
+    check_num_starts(num_starts)
     observed = load_observed(data, demes_of_samples=demes_of_samples, pop_ids=pop_ids, projection=projection)
     uL = _common_rate(total_rate(observed, uL, mutation_rate), [model for _, model, _ in candidates])
     if any(isinstance(model, str) for _, model, _ in candidates):
@@ -119,8 +117,8 @@ def compare(
 
 
 def make_problem(observed: Observed, uL: float | None, fit_ancestral_misid: bool, bootstraps: Any) -> Problem:
-    if fit_ancestral_misid and observed.folded:
-        raise InputError("a folded spectrum says nothing of ancestral misidentification; do not fit it")
+    if fit_ancestral_misid:
+        check_misid_is_visible(observed)
     uL = None if uL is None else positive_number("uL", uL)
     misid = MISID_GUESS if fit_ancestral_misid else None
     return Problem(observed, uL, misid, resamples_of(observed, bootstraps), random_seed=0)

@@ -9,13 +9,13 @@ from typing import Any
 from tsneural.data import load_observed
 from tsneural.errors import InputError, positive_number, whole_number
 from tsneural.files import PathLike
-from tsneural.sfs.choice.comparing import MISID_GUESS, make_problem, open_contest
+from tsneural.sfs.choice.comparing import make_problem, open_contest
 from tsneural.sfs.choice.contest import Contest, outlines_for, with_deme_names
 from tsneural.sfs.choice.descent import Descent
 from tsneural.sfs.choice.free_form import FreeForm, free_form_history
 from tsneural.sfs.choice.ranking import PLAUSIBLE, Ranking, in_order
 from tsneural.sfs.choice.tryouts import Entry, Tryout, entry_of, run_tryout
-from tsneural.sfs.fitting.objective import MISID
+from tsneural.sfs.fitting.objective import MISID, MISID_GUESS
 from tsneural.sfs.fitting.procedure import total_rate
 from tsneural.version import __version__
 

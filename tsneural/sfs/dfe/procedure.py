@@ -16,10 +16,9 @@ from tsneural.sfs.dfe.mixture import BENEFICIAL, CORRELATION, DOMINANCE, NEUTRAL
 from tsneural.sfs.dfe.result import DfeFit
 from tsneural.sfs.dfe.source import DfeSource
 from tsneural.sfs.fitting import Fit
-from tsneural.sfs.fitting.objective import MISID, Objective
+from tsneural.sfs.fitting.objective import MISID, MISID_GUESS, Objective
 from tsneural.sfs.fitting.procedure import fit_objective
 
-MISID_GUESS = 0.02
 STARTS_PER_PARAMETER = 3
 MAX_EXCESS = 1.5  # of the sites, over the most that any DFE could give
 ODD_EXCESS = 1.1  # over those of neutral mutations

@@ -17,6 +17,7 @@ from tsneural.sfs.fitting.sources.base import stacked_limits
 from tsneural.sfs.likelihood import PoissonLikelihood
 
 MISID = "p_misid"
+MISID_GUESS = 0.02
 MAX_MISID = 0.5
 MAX_JACOBIAN_ENTRIES = 200_000_000
 
@@ -54,10 +55,7 @@ class Objective:
         self.names, self.lower, self.upper = list(source.names), source.lower, source.upper
         self.start, limits, self._count = source.values.copy(), source.limits, len(source.names)
         if misid is not None:
-            if data.folded:
-                raise InputError(
-                    "a folded spectrum says nothing of ancestral misidentification; do not fit it"
-                )
+            check_misid_is_visible(data)
             if MISID in self.names:
                 raise InputError(f"{MISID} is the name of the misidentified share; rename that parameter")
             self.names.append(MISID)
@@ -199,6 +197,11 @@ class Objective:
         with np.errstate(divide="ignore", invalid="ignore"):
             above, below = positive.sum(axis=1, keepdims=True), negative.sum(axis=1, keepdims=True)
             return np.log(above / below)[:, 0], (positive / above - negative / below)[:, self.free]
+
+
+def check_misid_is_visible(data: Observed) -> None:
+    if data.folded:
+        raise InputError("a folded spectrum says nothing of ancestral misidentification; do not fit it")
 
 
 def _with_misid(limits: Inequalities) -> Inequalities:

@@ -16,7 +16,7 @@ from tsneural.sfs.fitting.forecast import warn_if_slow
 from tsneural.sfs.fitting.large.projections import projections
 from tsneural.sfs.fitting.large.stages import climb_projections, rivals_of
 from tsneural.sfs.fitting.large.transport import polish_large
-from tsneural.sfs.fitting.objective import MISID, Objective
+from tsneural.sfs.fitting.objective import MISID, MISID_GUESS, Objective
 from tsneural.sfs.fitting.profile import intervals
 from tsneural.sfs.fitting.resamples import Resamples
 from tsneural.sfs.fitting.result import Fit
@@ -46,7 +46,7 @@ def fit(
     mutation_rate: float | None = None,
     fixed: Mapping[str, float] | None = None,
     fit_ancestral_misid: bool = False,
-    misid_guess: float = 0.02,
+    misid_guess: float = MISID_GUESS,
     locus_classes: str | Sequence[str] | None = None,
     bootstraps: Any = None,
     demes_of_samples: Any = None,
@@ -144,6 +144,11 @@ def total_rate(observed: Observed, uL: float | None, mutation_rate: float | None
     return positive_number("mutation_rate", mutation_rate) * length
 
 
+def check_num_starts(num_starts: int | None) -> None:
+    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
+        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
+
+
 def make_objective(
     model: Model | Callable[..., Any],
     observed: Observed,
@@ -195,8 +200,7 @@ def fit_objective[Result: Fit](
 
     ``starts`` are climbed before the model's own values, and count towards ``num_starts``.
     """
-    if num_starts is not None and whole_number("num_starts", num_starts) > MAX_STARTS:
-        raise InputError(f"num_starts must be at most {MAX_STARTS:,}, not {num_starts:,}")
+    check_num_starts(num_starts)
     if screen not in tuple(CANDIDATES):
         raise InputError(f"screen must be 'solver', 'neural' or None, not {screen!r}")
     max_iterations = whole_number("max_iterations", max_iterations)
