@@ -1,9 +1,11 @@
 import itertools
+import re
 import tracemalloc
 
 import msprime
 import numpy as np
 import pytest
+import tskit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,6 +34,26 @@ def test_ref_is_not_taken_as_ancestral(ts, vcf, table):
     assert np.ma.allequal(observed, expected)
     with pytest.raises(InputError, match="no ancestral states"):
         build_sfs(vcf, table, folded=False)
+
+
+@pytest.mark.parametrize(
+    ("given_share", "asked", "folded", "finding"),
+    [
+        (0.0, None, True, "100% of the ancestral states were guessed .* is folded"),
+        (0.0, False, False, "100% .* some are wrong"),
+        (0.8, None, False, "20% .* some are wrong"),
+        (0.0, True, True, "^$"),
+        (1.0, None, False, "^$"),
+    ],
+)
+def test_states_that_inferred_trees_guessed_are_not_taken_as_known(ts, given_share, asked, folded, finding):
+    tables = ts.dump_tables()
+    tables.metadata_schema = tskit.MetadataSchema.permissive_json()
+    tables.metadata = {"tsneural": {"polarised": given_share}}
+    observed = build_sfs(tables.tree_sequence(), folded=asked)
+    assert observed.folded == folded
+    assert np.array_equal(observed.values, build_sfs(ts, folded=folded).values)
+    assert re.search(finding, "\n".join(observed.findings))
 
 
 def test_projection_equals_moments(ts):

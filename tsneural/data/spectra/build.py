@@ -51,6 +51,7 @@ BLOCK_LENGTH = 2_000_000
 FEWEST_BLOCKS, MOST_BLOCKS = 20, 100
 FEWEST_USEFUL_BLOCKS = 10
 MIN_POLARISED_FRACTION = 0.5
+MAX_UNMENTIONED_GUESSES = 0.01
 SPOOL_BYTES = 2**25
 BATCH_ENTRIES = 2**20
 FEW_CALLS_QUANTILE = 0.05  # projecting from few calls dilutes a filter the least
@@ -88,7 +89,8 @@ def build_sfs(
         mask: a BED file, or rows of ``[start, end)`` in the source's positions, to leave out.
         region: ``"chr1"``, ``"chr1:1000-2000"`` with both ends included, or a half-open ``(start, end)``.
         ancestral: ``"given"`` (by INFO/AA or the tree sequence), ``"ref"`` or ``"unknown"``.
-        folded: count the minor allele. By default, unless half the sites have an ancestral state.
+        folded: count the minor allele. By default, unless half the sites have an ancestral state. Those
+            that ``infer_arg`` had to guess do not count.
         pop_ids: the demes to use, in the order of the axes.
         num_blocks: genomic blocks to keep. By default 20 to 100; 0 keeps none.
         sites: count only the ``"synonymous"``, ``"nonsynonymous"`` or ``"missense"`` SNPs, by VEP's or
@@ -147,10 +149,13 @@ def build_sfs(
                 f"none of the {survey.num_sites:,} SNPs of {opened.name} is among the sites {sites}"
             )
         sizes = _choose_sizes(survey, stream, groups, sizes)
-        folded = _choose_folding(survey, folded, opened.name)
+        guessed = opened.guessed_share if ancestral == "given" and not folded else 0.0
+        folded = _choose_folding(survey, folded, guessed, opened.name)
         observed = _add_up(survey, stream, sizes, folded, _choose_num_blocks(survey, sizes, num_blocks))
     times = tuple(group.time for group in groups)
     findings = [f"the data lack {listed(absent)}, which the table lists; they are left out"] * bool(absent)
+    if guessed > MAX_UNMENTIONED_GUESSES:
+        findings.append(_describe_guesses(guessed, folded))
     observed = replace(
         observed,
         pop_ids=names,
@@ -215,15 +220,24 @@ def _choose_sizes(
     return asked or sizes
 
 
-def _choose_folding(survey: Survey, folded: bool | None, name: str) -> bool:
+def _choose_folding(survey: Survey, folded: bool | None, guessed: float, name: str) -> bool:
     if folded is None:
-        return survey.num_known < MIN_POLARISED_FRACTION * survey.num_sites
+        return survey.num_known * (1 - guessed) < MIN_POLARISED_FRACTION * survey.num_sites
     if not folded and not survey.num_known:
         raise InputError(
             f"{name} gives no ancestral states, so its spectrum must be folded; add INFO/AA, or, if the "
             "reference allele is ancestral, set ancestral to 'ref'"
         )
     return bool(folded)
+
+
+def _describe_guesses(share: float, folded: bool) -> str:
+    remedy = (
+        "the spectrum is folded; folded=False (--unfolded) takes them as true"
+        if folded
+        else "some are wrong; use folded=True (--folded), or fit_ancestral_misid=True (--fit-ancestral-misid)"
+    )
+    return f"{share:.0%} of the ancestral states were guessed when the trees were inferred, so {remedy}"
 
 
 def _choose_num_blocks(survey: Survey, sizes: list[int], asked: int | None) -> int:

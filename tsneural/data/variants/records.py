@@ -59,6 +59,7 @@ class Source:
     demes: tuple[str, ...] | None = None  # of each individual, if the source says
     times: tuple[float, ...] | None = None  # at which each individual was sampled
     time_units: str = "generations"
+    guessed_share: float = 0.0  # of the ancestral states, which an inference of trees chose
     has_individuals: bool = True  # False if they are made up, for a source of allele counts
     parts: tuple[Source, ...] = ()  # if it is several files, read in turn
     unsorted: Source | None = None  # the same records as they come, if this source sorts them

@@ -69,6 +69,7 @@ def _joined(parts: list[Source]) -> Source:
         name=f"{parts[0].name} and the files after it",
         read=functools.partial(_read_in_turn, parts),
         contig_lengths={name: length for part in parts for name, length in part.contig_lengths.items()},
+        guessed_share=sum(part.guessed_share for part in parts) / len(parts),
         parts=tuple(parts),
     )
 

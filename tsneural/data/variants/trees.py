@@ -88,13 +88,24 @@ def _population_name(ts: tskit.TreeSequence, population: int) -> str:
     return _name(ts.population(population).metadata) or f"pop_{population}"
 
 
+def _record(ts: tskit.TreeSequence) -> dict[str, Any]:
+    """Return what Mainspring recorded of its inference, which is nothing for other trees."""
+    record = ts.metadata.get("tsneural") if isinstance(ts.metadata, dict) else None
+    return record if isinstance(record, dict) else {}
+
+
+def _guessed_share(ts: tskit.TreeSequence) -> float:
+    given = _record(ts).get("polarised")
+    return 1.0 - given if isinstance(given, int | float) and 0 <= given <= 1 else 0.0
+
+
 def coordinates_of(ts: tskit.TreeSequence) -> tuple[str, int]:
     """Return the contig's name, or "", and the position of its first base.
 
     Trees that were inferred from a VCF keep its positions, which count from 1.
     """
-    record = ts.metadata.get("tsneural") if isinstance(ts.metadata, dict) else None
-    if isinstance(record, dict) and isinstance(contig := record.get("contig"), str):
+    record = _record(ts)
+    if isinstance(contig := record.get("contig"), str):
         return contig, int(bool(record.get("first_base", contig)))
     metadata = ts.individual(0).metadata if ts.num_individuals else None
     return "", int(isinstance(metadata, dict) and "variant_data_sample_id" in metadata)  # tsinfer's
@@ -116,6 +127,7 @@ def open_trees(ts: tskit.TreeSequence, name: str) -> Source:
         demes=None if set(populations) == {tskit.NULL} else tuple(map(deme_of.__getitem__, populations)),
         times=tuple(ts.nodes_time[first_nodes].tolist()),
         time_units=ts.time_units,
+        guessed_share=_guessed_share(ts),
     )
 
 
