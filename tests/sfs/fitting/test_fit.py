@@ -293,6 +293,7 @@ def test_a_seed_gives_one_result_on_any_executor_and_after_an_interruption(tmp_p
     ("arguments", "message"),
     [
         ({"data": moments.Spectrum(np.ones((3, 3)))}, "does not name its 2 axes"),
+        ({"data": moments.Spectrum(np.ones(5))}, "one unnamed deme, .* A, B; .* --samples"),
         ({"data": moments.Spectrum(np.ones((3, 3)), pop_ids=["A", "Z"])}, "no deme called Z"),
         ({"data": moments.Spectrum(np.zeros((3, 3)), pop_ids=["A", "B"])}, "no variable site"),
         ({"fixed": {"M": 0}}, "cannot fix M"),

@@ -121,7 +121,13 @@ def match_axes(graph: demes.Graph, data: Observed) -> tuple[dict[str, int], dict
     names = data.pop_ids
     if names is None:
         living = [deme.name for deme in graph.demes if deme.end_time == 0]
-        if len(living) != 1 or data.values.ndim != 1:
+        if len(living) != 1 and data.values.ndim == 1:
+            raise InputError(
+                f"the data have one unnamed deme, but the model's present demes are {', '.join(living)}; for "
+                "variants, give each sample's deme with demes_of_samples= or --samples, or else name the one "
+                "deme with pop_ids= or --pop-ids"
+            )
+        if data.values.ndim != 1:
             raise InputError(
                 f"the spectrum does not name its {data.values.ndim} axes; give their demes in order "
                 f"with pop_ids= or --pop-ids (the model's present demes are {', '.join(living)})"
