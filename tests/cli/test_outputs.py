@@ -148,8 +148,9 @@ def test_force_replaces_weights(monkeypatch):
 
 def test_a_folder_holds_one_commands_results(capsys):
     assert main(COMMANDS["fit"]) == 0
-    assert main([*COMMANDS["svgd"], "-f"]) == 1
-    assert "from another command" in capsys.readouterr().err
+    for force in ([], ["-f"]):
+        assert main([*COMMANDS["svgd"], *force]) == 1
+        assert "from another command" in capsys.readouterr().err
 
 
 def test_two_runs_into_one_folder_do_not_mix(tmp_path, monkeypatch, capsys):

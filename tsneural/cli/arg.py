@@ -22,7 +22,7 @@ CONTIG = "{contig}"
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = shared.add_command(commands, "arg", "Infer dated tree sequences from phased genotypes.", run)
+    parser = shared.add_command(commands, "arg", "infer dated tree sequences from phased genotypes", run)
     parser.add_argument("input", help="a phased VCF, BCF, VCF Zarr or .haps file, or a tree sequence")
     parser.add_argument(
         "output",

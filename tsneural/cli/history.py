@@ -17,7 +17,7 @@ ROWS_PRINTED = 7
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = shared.add_command(commands, "history", "Infer the population size through time.", run)
+    parser = shared.add_command(commands, "history", "infer the population size through time", run)
     parser.add_argument(
         "inputs",
         nargs="+",

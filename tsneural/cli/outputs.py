@@ -46,6 +46,10 @@ def check_outputs(args: argparse.Namespace, first: Path, *others: Path, kind: st
     paths = first, *others
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("each output must be a different file")
+    if hasattr(args, "out_dir"):  # first, since --force would not help here
+        for name in sorted(args.result_names - {path.name for path in paths}):
+            if (args.out_dir / name).exists():
+                raise InputError(f"{args.out_dir} holds {name} from another command; choose another folder")
     for path, suffix in zip(paths, [kind or first.suffix, *(path.suffix for path in others)], strict=True):
         if path.exists():
             named = NAMED_KINDS.get(path.name) if path.parent == getattr(args, "out_dir", None) else None
@@ -53,10 +57,6 @@ def check_outputs(args: argparse.Namespace, first: Path, *others: Path, kind: st
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"cannot write {path}: {folder} is not a writable folder")
-    if hasattr(args, "out_dir"):
-        for name in sorted(args.result_names - {path.name for path in paths}):
-            if (args.out_dir / name).exists():
-                raise InputError(f"{args.out_dir} holds {name} from another command; choose another folder")
 
 
 def _check_existing(args: argparse.Namespace, path: Path, kind: str, pattern: bytes) -> None:

@@ -30,7 +30,7 @@ VARIANT_OPTIONS = (
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = shared.add_command(commands, "sfs", "Write an observed or an expected frequency spectrum.", run)
+    parser = shared.add_command(commands, "sfs", "write an observed or an expected frequency spectrum", run)
     parser.add_argument(
         "inputs",
         nargs="+",

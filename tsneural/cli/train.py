@@ -12,13 +12,11 @@ KIND = ".safetensors"
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    summary = "Train a network. An interrupted run goes on when the command is repeated."
+    summary = "train a network; an interrupted run goes on when the command is repeated"
     parent = commands.add_parser("train", help=summary, description=summary)
     networks = parent.add_subparsers(required=True, metavar="NETWORK")
-    _add_network(networks, "balance-wheel", "Train the network that predicts spectra.", run_balance_wheel)
-    parser = _add_network(
-        networks, "mainspring", "Train the networks that infer genealogies.", run_mainspring
-    )
+    _add_network(networks, "balance-wheel", "train the network that predicts spectra", run_balance_wheel)
+    parser = _add_network(networks, "mainspring", "train the networks that infer genealogies", run_mainspring)
     parser.add_argument(
         "--demes", metavar="MODEL.yaml", help="fine-tune on this demography, at an effort of 0.5"
     )
