@@ -4,25 +4,21 @@ import logging
 import os
 import time
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tskit
 
 from tsneural.arg import segments
+from tsneural.arg.cohorts import Reading, thread_all
 from tsneural.arg.evidence import Evidence, weigh, why_too_sparse
 from tsneural.arg.fit import ArgFit
 from tsneural.arg.individuals import partners_of, ploidy_of
 from tsneural.arg.inputs import read_input, read_rate
 from tsneural.arg.network import Mainspring, resolve_model
-from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.record import ALGORITHM_VERSION, Record
 from tsneural.arg.sites import MAX_UNTHREADED, Sites, allele_counts
-from tsneural.arg.sizes.summary import mean_signs
 from tsneural.arg.tables import JSON, add_provenance, build_tables
-from tsneural.arg.threading.panel import arrange, scaffold_size
-from tsneural.arg.threading.scaffold import subsample, widen
-from tsneural.arg.threading.stages import thread
 from tsneural.arg.trees.dated import DatedTrees
 from tsneural.arg.trees.gaps import long_gaps
 from tsneural.data import Variants
@@ -31,7 +27,7 @@ from tsneural.data.inspection.stream import Treatment
 from tsneural.data.variants.packed import PackedCalls
 from tsneural.errors import positive_number
 from tsneural.files import PathLike
-from tsneural.nn.devices import Device, torch_threads
+from tsneural.nn.devices import Device
 from tsneural.parallel import Checkpoint
 from tsneural.seeds import resolve_seed
 
@@ -130,17 +126,13 @@ def infer_arg(
             logger.warning(OLD_WEIGHTS)
     evidence = weigh(variants, rates["mutation_rate"], rates["recombination_rate"], partners)
     checksum = network.weights().arrays_checksum
-    saved = None
-    if checkpoint is not None:
-        described = vars(evidence.sites) | {"calls": PackedCalls.of(evidence.sites.calls).bits}
-        saved = Checkpoint(checkpoint, ALGORITHM_VERSION, checksum, *described.values())
     parallel = {"num_threads": num_threads, "executor": executor, "progress": progress}
-    graph, read = _decode(network, evidence.sites, saved, parallel)
+    graph, read = _decode(network, evidence.sites, checkpoint, checksum, **parallel)
 
     too_sparse = None
     if check_density:
         too_sparse = variants.frequency_filter or why_too_sparse(
-            evidence.sites, network.excess_recombination(read.signs[0]), len(read.rows)
+            evidence.sites, network.excess_recombination(read.signs[0]), read.num_sites
         )
     record = _record(
         variants, rates, evidence, graph, read.signs, too_sparse, checksum, bool(singletons_phased), ploidy
@@ -172,42 +164,24 @@ def infer_arg(
     ts = tables.tree_sequence()
     if not return_fit:
         return ts
-    return ts, ArgFit(
-        ts, network, record, evidence.bounds[read.rows[BLOCK::BLOCK]], read.breakpoints, random_seed
-    )
+    return ts, ArgFit(ts, network, record, evidence.bounds[read.firsts[1:]], read.blocks[1:, 0], random_seed)
 
 
 def _path_of(value: Any) -> str | None:
     return os.fspath(value) if is_path(value) and os.path.exists(value) else None
 
 
-class _Reading(NamedTuple):
-    """What the pair network saw: in all the haplotypes, or in the scaffold of a large sample."""
-
-    rows: np.ndarray  # the sites that vary among them
-    breakpoints: np.ndarray
-    signs: list[float]
-
-    @classmethod
-    def of(cls, graph: DatedTrees, rows: np.ndarray) -> _Reading:
-        return cls(
-            rows, graph.blocks[1:, 0], mean_signs(graph.blocks[:, 1:], len(graph.mutations), len(rows))
-        )
-
-
 def _decode(
-    network: Mainspring, sites: Sites, saved: Checkpoint | None, parallel: dict[str, Any]
-) -> tuple[DatedTrees, _Reading]:
-    if sites.num_haplotypes <= MAX_UNTHREADED:
-        graph = segments.decode_all(network, sites, checkpoint=saved, **parallel)
-        return graph, _Reading.of(graph, np.arange(len(sites)))
-    panel = arrange(sites, scaffold_size(sites.num_haplotypes))
-    part = subsample(sites, panel)
-    small = segments.decode_all(network, part.sites, checkpoint=saved, **parallel)
-    scaffold, saved = widen(small, part, sites, panel), saved and saved.part("threads")
-    with torch_threads(1):
-        graph = thread(sites, panel, scaffold, network.threading, checkpoint=saved, **parallel)
-    return graph, _Reading.of(small, part.rows)
+    network: Mainspring, sites: Sites, folder: PathLike | None, checksum: str, **parallel: Any
+) -> tuple[DatedTrees, Reading]:
+    saved = None
+    if folder is not None:
+        calls = np.frombuffer(b"".join(PackedCalls.of(sites.calls).blocks), np.uint8)
+        saved = Checkpoint(folder, ALGORITHM_VERSION, checksum, *(vars(sites) | {"calls": calls}).values())
+    if sites.num_haplotypes > MAX_UNTHREADED:
+        return thread_all(network, sites, saved, **parallel)
+    graph = segments.decode_all(network, sites, checkpoint=saved, **parallel)
+    return graph, Reading.of(graph, np.arange(len(sites)))
 
 
 def _record(

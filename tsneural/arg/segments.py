@@ -61,12 +61,8 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
     genealogy = decoded.genealogy
     start, stop, shift = segment.start - first, segment.stop - first, segment.offset + first
     site, edge, allele, bins = genealogy.mutations.T
-    mutations = np.column_stack([site + shift, genealogy.edges[edge, 3], allele, genealogy.edges[edge, 2]])
-    edges = genealogy.edges.copy()
-    edges[:, :2] = edges[:, :2].clip(start, stop) + shift
-    edges = edges[edges[:, 0] < edges[:, 1]]
-    return DatedTrees(
-        edges[np.argsort(edges[:, 2], kind="stable")],
+    graph = DatedTrees(
+        genealogy.edges[np.argsort(genealogy.edges[:, 2], kind="stable")],
         np.column_stack(
             [
                 with_young_ancestors_kept(decoded.log_time, segment.sites.num_haplotypes),
@@ -77,10 +73,11 @@ def decode(segment: Segment) -> dict[str, np.ndarray]:
         _node_spans(genealogy),
         # However many mutations the trees need at a site, it most likely had one.
         np.bincount(bins, 1 / np.bincount(site)[site], NUM_SPECTRUM_BINS)[None],
-        mutations[(start <= site) & (site < stop)].astype(np.int32),
-        genealogy.root_alleles[start:stop],
+        np.column_stack([site, genealogy.edges[edge, 3], allele, genealogy.edges[edge, 2]]),
+        genealogy.root_alleles,
         np.column_stack([decoded.breakpoint, decoded.signs])[start // BLOCK : -(-stop // BLOCK)],
-    )._asdict()
+    )
+    return graph.between(start, stop, shift)._asdict()
 
 
 def decode_all(model: Mainspring, sites: Sites, num_threads: int | None, **parallel: Any) -> DatedTrees:

@@ -58,7 +58,9 @@ class Sites:
             return values
 
         coordinates = part(self.position), part(self.mutation), part(self.recombination)
-        return type(self)(self.calls[start:stop], self.polarised[start:stop], *coordinates, self.partners)
+        is_packed = isinstance(self.calls, PackedCalls)
+        calls = self.calls.take(np.arange(start, stop)) if is_packed else self.calls[start:stop]
+        return type(self)(calls, self.polarised[start:stop], *coordinates, self.partners)
 
     def unphased_singletons(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sites whose one derived allele may be on either of a person's haplotypes, and those two."""
@@ -86,7 +88,7 @@ def cell_bounds(coordinate: np.ndarray) -> np.ndarray:
 def allele_counts(calls: np.ndarray | PackedCalls) -> tuple[np.ndarray, np.ndarray]:
     """The number of derived alleles and of calls at each site."""
     if isinstance(calls, PackedCalls):
-        return calls.counts()
+        return calls.counts[0], calls.counts[1]
     return np.count_nonzero(calls == 1, axis=1), np.count_nonzero(calls != MISSING, axis=1)
 
 

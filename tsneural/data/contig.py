@@ -21,7 +21,7 @@ from tsneural.errors import InputError
 logger = logging.getLogger(__name__)
 
 MAX_GENOTYPES = 2**31
-MAX_PACKED_GENOTYPES = 2**33
+MAX_PACKED_GENOTYPES = 2**37
 # Above this share of heterozygous calls, unphased calls are more than a few.
 MAX_UNPHASED_FRACTION = 0.1
 MAX_SHARE_REMOVED = 0.03  # of the sites, by a filter on many more samples than are read
@@ -103,7 +103,7 @@ def read_variants(
         require_reads: whether a call of ``0/0`` without reads is missing.
         all_sites: whether the bases without a called record are masked. By default the calls are
             inspected for each of these four.
-        packed: whether to hold the genotypes at two bits a call.
+        packed: whether to hold the genotypes compressed, at well under a bit a call.
 
     Returns:
         ``Variants``.
@@ -146,13 +146,13 @@ def read_variants(
         np.concatenate([getattr(chunk, field) for chunk in chunks])
         for field in ("positions", "alleles", "ancestral_known")
     )
-    genotypes = _haplotypes(chunks, ploidy, len(positions))
+    genotypes = PackedCalls.joined([_haplotypes(chunk.calls, ploidy) for chunk in chunks])
     if unphased.any():
-        ones, called = genotypes.counts()
+        ones, called = genotypes.counts
         varies = (ones > 0) & (ones < called)
         stream.skipped["varies only in unphased calls"] += int(np.count_nonzero(~varies))
         positions, alleles, known = (a[varies] for a in (positions, alleles, known))
-        genotypes = PackedCalls(genotypes.bits[varies], genotypes.num_columns)
+        genotypes = genotypes.take(np.flatnonzero(varies))
         if not len(positions):
             raise stream.nothing_left()
     contig = stream.contigs[0]
@@ -244,18 +244,13 @@ def _check_one_contig(stream: SiteStream) -> None:
         )
 
 
-def _haplotypes(chunks: list[_Chunk], ploidy: np.ndarray, num_sites: int) -> PackedCalls:
-    """Empty ``chunks`` into one matrix, in which the copies that a call lacks are missing."""
+def _haplotypes(calls: PackedCalls, ploidy: np.ndarray) -> PackedCalls:
+    """A chunk with ``ploidy`` columns for each individual. The copies that a call lacks are missing."""
+    width = calls.num_columns // len(ploidy)
+    if np.all(ploidy == width):
+        return calls
     individual = np.repeat(np.arange(len(ploidy)), ploidy)
-    copy = np.concatenate([np.arange(count) for count in ploidy])
-    bits = np.empty((num_sites, 2, -(-len(copy) // 8)), np.uint8)
-    while chunks:
-        calls = chunks.pop().calls
-        width = calls.num_columns // len(ploidy)
-        if np.any(ploidy != width):
-            rows = calls[:].take(individual * width + np.minimum(copy, width - 1), axis=1)
-            rows[:, copy >= width] = MISSING
-            calls = PackedCalls.of(rows)
-        bits[num_sites - len(calls) : num_sites] = calls.bits
-        num_sites -= len(calls)
-    return PackedCalls(bits, len(copy))
+    copy = np.arange(len(individual)) - (ploidy.cumsum() - ploidy)[individual]
+    rows = calls[:].take(individual * width + np.minimum(copy, width - 1), axis=1)
+    rows[:, copy >= width] = MISSING
+    return PackedCalls.of(rows)

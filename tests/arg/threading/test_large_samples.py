@@ -15,8 +15,8 @@ from tests.benchmarks import arg_flaws
 from tests.benchmarks.arg_scenarios import Scenario, infer, infer_people, simulate
 from tests.benchmarks.large_scores import age_coverage, age_error, pair_coverage, score
 from tsneural import InputError, Mainspring, infer_arg
+from tsneural.arg import cohorts, segments
 from tsneural.arg import fit as fit_module
-from tsneural.arg import segments
 from tsneural.arg.threading import graph, panel, paths
 from tsneural.nn import save_weights
 
@@ -131,6 +131,28 @@ def test_workers_blocks_and_resuming_change_nothing(few, tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "find_paths", None)
     monkeypatch.setattr(segments, "decode", None)
     infer(few, **options).tables.assert_equals(tables)
+
+
+@given(st.integers(10, 10**7), st.integers(101, 50_000))
+def test_stretches_cover_the_sites_once_and_keep_to_the_limits(num_sites, n):
+    first, start, stop, end = np.array(cohorts.split(num_sites, n)).T
+    assert [*start, num_sites] == [0, *stop] and np.all((first <= start) & (start < stop) & (stop <= end))
+    assert max(end - first) <= min(cohorts.MAX_STRETCH_SITES, cohorts.MAX_STRETCH_CALLS / n)
+
+
+def test_a_contig_in_stretches_is_as_accurate_and_resumes(cohort, threaded, tmp_path, monkeypatch):
+    monkeypatch.setattr(cohorts, "MAX_STRETCH_CALLS", 600 * 1200)
+    assert len(cohorts.split(*cohort.genotypes.shape)) == 3
+    ts, fit = infer_people(cohort, checkpoint=tmp_path, return_fit=True)
+    np.testing.assert_array_equal(decoded(ts), cohort.genotypes)
+    assert all(tree.num_roots == 1 for tree in ts.trees() if tree.num_edges)
+    whole, cut = (score(cohort.truth, trees, 30) for trees in (threaded[0], ts))
+    assert cut["error"] < 1.15 * whole["error"] and cut["f1"] > whole["f1"] - 0.1  # these stretches are tiny
+    assert 0.87 < age_coverage(cohort, fit) < 0.995
+    assert np.all(np.diff(fit.breakpoint_positions) > 0)
+    assert len(fit.breakpoint_positions) == len(fit.breakpoint_probabilities)
+    monkeypatch.setattr(cohorts, "arrange", None)
+    infer_people(cohort, checkpoint=tmp_path).tables.assert_equals(ts.tables, ignore_provenance=True)
 
 
 def test_masks_maps_populations_and_unknown_ancestors():

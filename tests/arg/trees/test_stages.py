@@ -19,9 +19,11 @@ from tsneural.arg.pairs.layers import pairs_of, to_square
 from tsneural.arg.pairs.pair_network import Predictions
 from tsneural.arg.sites import Sites
 from tsneural.arg.training.simulation import pair_ancestors
+from tsneural.arg.trees import gaps
 from tsneural.arg.trees.assembly import LOG_TIME, PAIRS, assemble
 from tsneural.arg.trees.constrain import constrain
 from tsneural.arg.trees.linkage import link
+from tsneural.data.variants import packed
 
 seeds = st.integers(0, 10**6)
 
@@ -135,3 +137,17 @@ def test_the_shipped_weights_are_small_and_say_how_they_were_made():
     assert model.info["settings"]["effort"] == 1 and 0.9 < model.info["error"]["coverage_of_95"] < 0.98
     with pytest.raises(InputError, match="its parts are"):
         Mainspring(without=("escapement",))
+
+
+@given(st.integers(1, 300), st.sampled_from([0.5, 0.9, 1]), st.integers(0, 10**6))
+def test_long_gaps_are_the_long_runs_of_missing_calls(num_sites, share, seed):
+    calls = -(np.random.default_rng(seed).random((num_sites, 5)) < share).astype(np.int8)
+    expected = []
+    for haplotype, column in enumerate(calls.T):
+        for call, run in itertools.groupby(range(num_sites), column.__getitem__):
+            if len(run := list(run)) >= min(6, num_sites) and call < 0:
+                expected.append([haplotype, run[0], run[-1] + 1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gaps, "MIN_GAP_SITES", 6)
+        patch.setattr(packed, "CALLS_AT_ONCE", 1)
+        assert gaps.long_gaps(packed.PackedCalls.of(calls)).tolist() == expected

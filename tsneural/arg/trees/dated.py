@@ -1,6 +1,6 @@
 """The finished graph, from which the tables are written."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,18 @@ class DatedTrees(NamedTuple):
     root_alleles: np.ndarray
     blocks: np.ndarray  # the chance of a breakpoint, and the signs of flaws
     ages: np.ndarray = np.empty((0, 2))  # for each mutation, if they were learned: as the nodes' first two
+
+    def between(self, start: int, stop: int, shift: int) -> Self:
+        """The trees and mutations of the sites from ``start`` up to ``stop``, numbered ``shift`` higher."""
+        edges, site = self.edges.copy(), self.mutations[:, 0]
+        edges[:, :2] = edges[:, :2].clip(start, stop) + shift
+        inside = (start <= site) & (site < stop)
+        return self._replace(
+            edges=edges[edges[:, 0] < edges[:, 1]],
+            mutations=self.mutations[inside].astype(np.int32) + np.int32([shift, 0, 0, 0]),
+            root_alleles=self.root_alleles[start:stop],
+            ages=self.ages[inside] if len(self.ages) else self.ages,
+        )
 
 
 def with_young_ancestors_kept(log_time: np.ndarray, n: int) -> np.ndarray:

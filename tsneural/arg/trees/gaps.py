@@ -6,7 +6,10 @@ import numpy as np
 
 from tsneural.arg.pairs.features import BLOCK
 from tsneural.arg.pairs.pair_network import Predictions
-from tsneural.data.variants.packed import PackedCalls
+from tsneural.arg.sites import allele_counts
+from tsneural.data.variants.packed import PackedCalls, row_blocks
+from tsneural.data.variants.records import MISSING
+from tsneural.jit import jit
 
 MIN_GAP_SITES = 100  # a shorter run of missing calls is filled in from the trees
 TWIN_DROP = 0.3  # in ln time
@@ -14,13 +17,31 @@ TWIN_DROP = 0.3  # in ln time
 
 def long_gaps(calls: np.ndarray | PackedCalls) -> np.ndarray:
     """Rows of haplotype, first site and last site + 1, in order."""
-    rows, packed, length = [np.empty((0, 3), int)], PackedCalls.of(calls), min(MIN_GAP_SITES, len(calls))
-    for haplotype in packed.columns_with_gaps(length).tolist():
-        ends = np.flatnonzero(np.diff(packed.is_missing(haplotype), prepend=False, append=False))
-        runs = ends.reshape(-1, 2)
-        runs = runs[np.diff(runs)[:, 0] >= length]
-        rows.append(np.column_stack([np.full(len(runs), haplotype), runs]))
-    return np.concatenate(rows)
+    n, length = calls.shape[1], min(MIN_GAP_SITES, len(calls))
+    found, since, done = [np.empty((0, 3), int)], np.zeros(n, int), 0
+    if np.count_nonzero(allele_counts(calls)[1] < n) >= length:
+        for block in itertools.chain(row_blocks(calls), [np.zeros((1, n), np.int8)]):
+            found.append(_gaps_that_end(block, done, since, length))
+            done += len(block)
+    rows = np.concatenate(found)
+    return rows[np.argsort(rows[:, 0], kind="stable")]
+
+
+@jit
+def _gaps_that_end(block: np.ndarray, first: int, since: np.ndarray, length: int) -> np.ndarray:
+    """Those that end in a block from site ``first`` on. ``since`` is the site after each one's last call."""
+    found = [(0, 0, 0)]
+    for row, calls in enumerate(block):
+        site, longest = first + row, 0
+        for haplotype, call in enumerate(calls):
+            longest = max(longest, (site - since[haplotype]) * (call != MISSING))
+        if longest >= length:
+            for haplotype, call in enumerate(calls):
+                if call != MISSING and site - since[haplotype] >= length:
+                    found.append((haplotype, since[haplotype], site))
+        for haplotype, call in enumerate(calls):
+            since[haplotype] = site + 1 if call != MISSING else since[haplotype]
+    return np.array(found)[1:]
 
 
 def in_gaps(calls: np.ndarray) -> np.ndarray:

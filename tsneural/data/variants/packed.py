@@ -1,6 +1,8 @@
-"""Genotypes at two bits a call, for samples too large to hold at a byte."""
+"""Genotypes in compressed blocks of bits, for samples too large to hold at a byte a call."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
+from compression import zstd
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,45 +16,66 @@ ROW_MULTIPLE = 64
 class PackedCalls:
     """A matrix of sites by haplotypes that gives its rows as 0, 1 and -1 for missing when it is indexed."""
 
-    bits: np.ndarray  # (sites, 2, bytes): the calls that are 1, and those that are missing
+    blocks: list[bytes]  # each of (sites, 2, bytes): the calls that are 1, and those that are missing
+    borders: np.ndarray  # the first row of each block, and then the number of rows
+    counts: np.ndarray  # (2, sites): the 1s, and the calls
     num_columns: int
 
     @classmethod
     def of(cls, calls: np.ndarray | Self) -> Self:
-        if not isinstance(calls, np.ndarray):
-            return calls
-        return cls(
-            np.stack([np.packbits(calls == 1, axis=1), np.packbits(calls < 0, axis=1)], 1), calls.shape[1]
-        )
+        return cls.from_blocks(row_blocks(calls)) if isinstance(calls, np.ndarray) else calls
+
+    @classmethod
+    def from_blocks(cls, parts: Iterable[np.ndarray]) -> Self:
+        """Pack the rows of one matrix after another. There must be at least one."""
+        blocks, sums = [], []
+        for calls in parts:
+            bits = np.stack([np.packbits(calls == 1, axis=1), np.packbits(calls < 0, axis=1)], 1)
+            blocks.append(zstd.compress(bits.tobytes(), 1))
+            sums.append(np.bitwise_count(bits).sum(axis=2, dtype=int))
+        ones, missing = np.concatenate(sums).T
+        n = calls.shape[1]
+        return cls(blocks, np.cumsum([0, *map(len, sums)]), np.array([ones, n - missing]), n)
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """The rows of several matrices that are equally wide."""
+        sizes = np.concatenate([[0], *(np.diff(part.borders) for part in parts)])
+        blocks = list(itertools.chain.from_iterable(part.blocks for part in parts))
+        return cls(blocks, sizes.cumsum(), np.hstack([part.counts for part in parts]), parts[0].num_columns)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.bits), self.num_columns
+        return len(self), self.num_columns
 
     def __len__(self) -> int:
-        return len(self.bits)
+        return int(self.borders[-1])
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        planes = np.unpackbits(self.bits[rows], axis=-1, count=self.num_columns).view(np.int8)
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else self._numbers(rows)
+        if not rows.size:
+            return np.empty((*rows.shape, self.num_columns), np.int8)
+        first, last = np.searchsorted(self.borders, [rows.min(), rows.max()], side="right") - 1
+        bits = np.frombuffer(b"".join(map(zstd.decompress, self.blocks[first : last + 1])), np.uint8)
+        bits = bits.reshape(-1, 2, -(-self.num_columns // 8))[rows - self.borders[first]]
+        planes = np.unpackbits(bits, axis=-1, count=self.num_columns).view(np.int8)
         return planes[..., 0, :] - planes[..., 1, :]
 
-    def counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The number of 1s and of calls at each site."""
-        sums = [np.bitwise_count(block).sum(axis=2, dtype=int) for block in row_blocks(self.bits)]
-        ones, missing = np.concatenate(sums).T
-        return ones, self.num_columns - missing
+    def _numbers(self, rows: Any) -> np.ndarray:
+        if isinstance(rows, int | np.integer):
+            return np.array(range(len(self))[rows])
+        return np.arange(len(self))[rows]
 
-    def is_missing(self, column: int) -> np.ndarray:
-        return self.bits[:, 1, column // 8] & (128 >> column % 8) > 0
+    def take(self, rows: np.ndarray) -> Self:
+        """Some rows, by their increasing numbers, still packed."""
+        return self.from_blocks(self[rows[part]] for part in _slices(len(rows), self.num_columns))
 
-    def columns_with_gaps(self, length: int) -> np.ndarray:
-        """Columns among which are all that lack ``length`` calls in a row."""
-        half = (length + 1) // 2
-        blocks = self.bits[: len(self) // half * half, 1].reshape(-1, half, self.bits.shape[2])
-        return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(np.bitwise_and.reduce(blocks, axis=1))))
+
+def _slices(num_rows: int, num_columns: int) -> Iterator[slice]:
+    step = max(CALLS_AT_ONCE // max(num_columns, 1) // ROW_MULTIPLE, 1) * ROW_MULTIPLE
+    return (slice(start, start + step) for start in range(0, max(num_rows, 1), step))
 
 
 def row_blocks(calls: np.ndarray | PackedCalls) -> Iterator[np.ndarray]:
     """The rows in order, a few megabytes at a time. Only the last block is not a multiple of 64 rows."""
-    step = max(CALLS_AT_ONCE // max(calls.shape[-1], 1) // ROW_MULTIPLE, 1) * ROW_MULTIPLE
-    return (calls[start : start + step] for start in range(0, max(len(calls), 1), step))
+    return (calls[part] for part in _slices(*calls.shape))
