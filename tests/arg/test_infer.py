@@ -313,3 +313,17 @@ def test_the_inspection_acts_on_a_genealogy_and_is_recorded(tmp_path):
     (bed := tmp_path / "mask.bed").write_text(f"chr7\t{position - 1}\t{position}\nchr8\t0\t9\n")
     for source in (vcf, ts, infer_arg(ts, **rates)):
         assert set(ts.sites_position) - set(read_variants(source, mask=bed).positions) == {position}
+
+
+def test_sites_lost_to_a_third_allele_do_not_make_the_trees_young():
+    """In so diverse a species, a tenth of the mutations are at sites that are left out."""
+    rates = {"mutation_rate": 5e-9, "recombination_rate": 2e-9}
+    truth = msprime.sim_ancestry(
+        8, population_size=3e6, sequence_length=2e4, recombination_rate=2e-9, random_seed=5
+    )
+    truth = msprime.sim_mutations(truth, 5e-9, model=msprime.HKY(4), random_seed=5)
+    ts, fit = infer_arg(truth, **rates, return_fit=True, random_seed=1)
+    kept = np.isin(truth.sites_position[truth.mutations_site], ts.sites_position).mean()
+    assert kept < 0.93 and fit.record.biallelic_share == pytest.approx(kept, abs=0.03)
+    assert ts.diversity(mode="branch") == pytest.approx(truth.diversity(mode="branch"), rel=0.08)
+    assert fit.predicted_spectrum.sum() == pytest.approx(ts.num_sites, rel=0.05)

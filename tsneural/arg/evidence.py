@@ -1,7 +1,8 @@
 """From a contig's variants and rates to the networks' units, leaving out what is no evidence.
 
 The unit of time is the mean pair coalescence time, estimated as pi / (2 mu L) from the mean number of
-differences pi over L open bases (Tajima 1983).
+differences pi over L open bases (Tajima 1983). There mu counts only the mutations at sites that keep to two
+alleles; see ``biallelic_share``.
 """
 
 import dataclasses
@@ -46,6 +47,7 @@ class Evidence:
     holes: np.ndarray  # the long ones among those, which get no trees
     mutation_rate: float  # the means over the rest
     recombination_rate: float
+    biallelic_share: float
 
 
 def weigh(
@@ -67,15 +69,16 @@ def weigh(
     points = np.concatenate([[variants.region[0]], positions, [variants.region[1]]])
     # Where the stretch with no site begins, for the left flank and after each site.
     after = np.concatenate([points[:1], positions + (1 if whole else np.minimum(np.diff(points)[1:] / 2, 1))])
-    mass = _open_mass(mutation, variants.masked, points)
+    mass = open_mass(mutation, variants.masked, points)
     if not mass[-2] > mass[1]:
         raise InputError("mutation_rate is zero between all the sites; give a positive rate")
     is_gap = _long_gaps(np.diff(mass), n)
     gaps = np.column_stack([after, points[1:]])[is_gap]
     masked = merge_intervals(np.vstack([[0, points[0]], variants.masked, gaps, [points[-1], length]]))
 
-    mass = _open_mass(mutation, masked, points)
     open_bases = length - np.diff(masked).sum()
+    share = biallelic_share(positions, open_bases)
+    mass = share * open_mass(mutation, masked, points)
     is_hole = np.diff(masked)[:, 0] > _gap_limit(n) * open_bases / num_sites
     is_hole |= (masked[:, 0] == 0) | (masked[:, 1] == length)
     holes = masked[is_hole]
@@ -103,10 +106,25 @@ def weigh(
     bounds[1:-1] = (
         np.ceil(bounds[1:-1]) if whole else np.maximum(bounds[1:-1], np.nextafter(positions[:-1], np.inf))
     )
-    rates = (
-        np.ptp(_open_mass(rate, masked, points[[0, -1]])) / open_bases for rate in (mutation, recombination)
+    mutation_rate, recombination_rate = (
+        float(np.ptp(open_mass(rate, masked, points[[0, -1]])) / open_bases)
+        for rate in (mutation, recombination)
     )
-    return Evidence(sites, order, swapped, time_unit, bounds, masked, holes, *map(float, rates))
+    return Evidence(
+        sites, order, swapped, time_unit, bounds, masked, holes, mutation_rate, recombination_rate, share
+    )
+
+
+def biallelic_share(positions: np.ndarray, open_bases: float) -> float:
+    """The share x of the mutations that no third allele hides, by their sites being left out.
+
+    With k mutations a base, of which each after the first makes a third allele half of the time (as when
+    transitions are twice as common as transversions), x = exp(-k / 2), and 2 x (1 - x) of the bases have two
+    alleles. Counting the other sites would not do, since most files come without them.
+    """
+    if np.any(positions != np.floor(positions)):
+        return 1.0
+    return float(1 + np.sqrt(max(1 - 2 * len(positions) / max(open_bases, 1), 0))) / 2
 
 
 def _sorted_haplotypes(sites: Sites) -> np.ndarray:
@@ -120,7 +138,7 @@ def _open_ends(holes: np.ndarray, length: float) -> tuple[float, float]:
     return start, holes[-1, 0] if len(holes) and holes[-1, 1] == length else length
 
 
-def _open_mass(rate: tskit.RateMap, masked: np.ndarray, points: np.ndarray) -> np.ndarray:
+def open_mass(rate: tskit.RateMap, masked: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The integral of a rate up to each point, over the bases that are not masked."""
     mass = rate.get_cumulative_mass(points)
     hidden = rate.get_cumulative_mass(masked.ravel()).reshape(-1, 2)

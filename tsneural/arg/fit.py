@@ -126,7 +126,7 @@ class ArgFit:
         self.record.require_dates()
         trees = without_masked(self.ts, self.record.masked)
         branches = trees.allele_frequency_spectrum(mode="branch", polarised=True, span_normalise=False)
-        return self.record.mutation_rate * branches
+        return self.record.site_rate * branches
 
     @functools.cached_property
     def observed_spectrum(self) -> np.ndarray:

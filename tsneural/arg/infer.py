@@ -217,6 +217,7 @@ def _record(
         paired=sites.paired,
         num_haplotypes=sites.num_haplotypes,
         signs=signs,
+        biallelic_share=evidence.biallelic_share,
         first_base=variants.first_base,
         too_sparse=too_sparse,
         weights_checksum=checksum,

@@ -12,9 +12,9 @@ from tsneural.nn import Weights
 
 FORMAT_VERSION = 2
 # Raise this with any change to the code that makes the same weights give other trees.
-ALGORITHM_VERSION = 4
+ALGORITHM_VERSION = 5
 KEY = "tsneural"
-# For records from before these fields. Only trees of the present algorithm need the last three.
+# For records from before these fields. Only trees of the present algorithm need the last four.
 DEFAULTS = {
     "findings": [],
     "singletons_phased": False,
@@ -22,6 +22,7 @@ DEFAULTS = {
     "paired": 0,
     "num_haplotypes": 0,
     "signs": [],
+    "biallelic_share": 1,
 }
 
 
@@ -50,6 +51,12 @@ class Record:
     paired: float  # the share of haplotypes whose singletons were read as their person's
     num_haplotypes: int
     signs: list[float]  # of flaws: the mean of ``Topology.signs``, and the extra mutations per site
+    biallelic_share: float  # of the mutations: those at sites that are expected to keep to two alleles
+
+    @property
+    def site_rate(self) -> float:
+        """The rate of the mutations that can be seen."""
+        return self.mutation_rate * self.biallelic_share
 
     def to_metadata(self) -> dict[str, Any]:
         return {KEY: {"format_version": FORMAT_VERSION, **vars(self), "masked": self.masked.tolist()}}

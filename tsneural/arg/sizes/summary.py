@@ -69,7 +69,7 @@ class Inference(NamedTuple):
     """What a tally needs to know of how the trees were inferred. ``Record`` explains the fields."""
 
     masked: np.ndarray
-    mutation_rate: float
+    site_rate: float
     recombination_rate: float
     polarised: float
     paired: float
@@ -142,7 +142,7 @@ def tally_trees(ts: tskit.TreeSequence, samples: Sequence[int] | np.ndarray | No
     if len(samples) <= MAX_HAPLOTYPES:
         return tally
     borders, present = _samples_present(ts, samples)
-    masses = (present > 1) * record.mutation_rate * np.diff(borders - covered_before(record.masked, borders))
+    masses = (present > 1) * record.site_rate * np.diff(borders - covered_before(record.masked, borders))
     spectrum = ts.allele_frequency_spectrum([samples], polarised=True, span_normalise=False).cumsum()
     counts = np.diff(spectrum[(RARE_BINS - 1).clip(max=len(samples))])
     rare = RareAlleles(masses.sum(), masses @ present, counts, ts.num_sites, ts.num_mutations - ts.num_sites)
@@ -156,8 +156,8 @@ def tally_nodes(
     samples = samples[np.linspace(0, len(samples) - 1, min(len(samples), MAX_HAPLOTYPES)).round().astype(int)]
     borders, present = _samples_present(ts, samples)
     spectra = ts.allele_frequency_spectrum([samples], windows=borders, polarised=True, span_normalise=False)
-    masses = inference.mutation_rate * np.diff(borders - covered_before(inference.masked, borders))
-    ratio = inference.recombination_rate / inference.mutation_rate
+    masses = inference.site_rate * np.diff(borders - covered_before(inference.masked, borders))
+    ratio = inference.recombination_rate / inference.site_rate
     differences, spectrum, setting = 0.0, np.zeros((2, NUM_FREQUENCY_BINS)), np.zeros(NUM_SETTINGS)
     for n in np.unique(present[present > 1]).tolist():
         sites, mass, carriers = spectra[present == n, 1:n].sum(0), masses[present == n].sum(), np.arange(1, n)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 import tskit
 
-from tsneural.arg.evidence import _open_mass as open_mass
+from tsneural.arg.evidence import biallelic_share, open_mass
 from tsneural.arg.study.contigs import commonest_ploidy
 from tsneural.data import Variants
 from tsneural.data.variants.records import MISSING
@@ -63,6 +63,7 @@ def stretches_of(
     points = np.concatenate([[variants.region[0]], variants.positions, [variants.region[1]]])
     every_base = tskit.RateMap(position=[0, variants.sequence_length], rate=[1])
     mutations, bases = (np.diff(open_mass(rate, variants.masked, points)) for rate in (mutation, every_base))
+    mutations *= biallelic_share(variants.positions, bases.sum())
     spaces = np.stack([mutations, np.diff(recombination.get_cumulative_mass(points)), bases])
     spaces[:, SITES_PER_STRETCH:-1:SITES_PER_STRETCH] /= 2  # two stretches share these
     first, second = _pairs(variants)
