@@ -25,8 +25,7 @@ from tsneural.nn.devices import Device, has_fast_bfloat16, resolve_device, seede
 KIND = "mainspring"
 SHIPPED_WEIGHTS = Path(__file__).with_name("mainspring.safetensors")
 THREADING = "threading."  # begins the names of that stage's arrays
-# Trained on flaws, which it could mistake for crossovers, a network reports this share of a true excess.
-SIGN_SHRINKAGE = 0.52
+USUAL_SHRINKAGE = 0.52  # for weights that have not measured their own
 # What a network can be built without, to measure what each part is worth.
 PARTS = ("haplotype-track", "flanks", "copying", "hard-head", "site-check", "messages", "spectrum-loss")
 
@@ -96,7 +95,9 @@ class Mainspring(nn.Module):
 
     def excess_recombination(self, sign: float) -> float:
         """The ln of the recombination per mutation, as seen over as stated, from the first sign of flaws."""
-        return sign / SIGN_SHRINKAGE if self.reads_people else sign
+        # Trained on flaws, which it could mistake for crossovers, a network reports part of a true excess.
+        usual = USUAL_SHRINKAGE if self.reads_people else 1.0
+        return sign / self.info.get("sign_shrinkage", usual)
 
     def save(self, path: PathLike) -> None:
         """Write the weights to ``path``, whole or not at all."""

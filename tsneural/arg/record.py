@@ -76,7 +76,7 @@ class Record:
                 return cls(**values)
         except KeyError, TypeError, ValueError:
             raise InputError(
-                "this tree sequence was not written by Mainspring; pass it to infer_arg first"
+                "this tree sequence was not written by Mainspring; pass it to infer_arg (tsneural arg) first"
             ) from None
         raise InputError("this tree sequence was written by a newer tsneural; upgrade tsneural to read it")
 
@@ -105,4 +105,4 @@ class Record:
             lines.append(
                 f"No evidence (mask, long gaps, empty flanks): {np.diff(self.masked).sum():,.0f} bases."
             )
-        return lines + [f"Skipped {count:,} records: {reason}." for reason, count in self.skipped.items()]
+        return lines + [f"Records skipped ({reason}): {count:,}." for reason, count in self.skipped.items()]

@@ -6,7 +6,7 @@ import torch
 
 from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
-from tsneural.arg.training import dating, histories, pieces, stages, threading, train_mainspring
+from tsneural.arg.training import dating, histories, labellers, pieces, stages, threading, train_mainspring
 from tsneural.arg.training.examples import draw_example
 from tsneural.arg.training.flaws import draw_flaws, draw_partners
 from tsneural.arg.training.simulation import pair_ancestors, simulate
@@ -72,7 +72,7 @@ def test_graphs_side_by_side_have_the_mean_of_their_losses():
     rng, model = np.random.default_rng(3), Mainspring.load()
     demography, samples = msprime.Demography.isolated_model([1e4]), [msprime.SampleSet(10, 0, ploidy=1)]
     graphs = [
-        stages._dating_example(model, simulate(demography, samples, size, rng), rng) for size in (80, 300)
+        labellers.dating_example(model, simulate(demography, samples, size, rng), rng) for size in (80, 300)
     ]
 
     def loss(graphs):

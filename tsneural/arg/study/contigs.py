@@ -72,7 +72,7 @@ class Study:
         seen: dict[str, None] = {}
         for (name, _), runs in itertools.groupby(self._runs(seen, max_bytes), lambda pair: pair[0]):
             if contig_key(name) in self._unwanted:
-                self.skipped[name] = "skip_contigs (--skip-contigs) chooses which are"
+                self.skipped[name] = "that is set by skip_contigs (--skip-contigs)"
                 continue
             rates = {key: rates.on(name) for key, rates in self._rates.items()}
             if lacking := [self._rates[key].name for key, rate in rates.items() if rate is None]:

@@ -73,7 +73,9 @@ def histories_from_trees(
         draws: dict[str, Any] = {"num_draws": num_draws, "random_seed": random_seed, "ploidy": ploidy}
         return histories_from_trees(inputs, people, (), model, device, parallel, **draws)
     if left_out:
-        logger.warning("Left out %s; skip_contigs (--skip-contigs) chooses which", listed(left_out))
+        logger.warning(
+            "Left out %s from the size history, as set by skip_contigs (--skip-contigs)", listed(left_out)
+        )
     commonest = commonest_ploidy([(part.contig, part.ploidy, part.num_sites) for part in parts])
     parts = [part for part in parts if part.ploidy == commonest]
     sizes = {}

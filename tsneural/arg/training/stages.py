@@ -12,20 +12,15 @@ import demes
 import numpy as np
 import torch
 
-from tsneural.arg.fit import Gamma
 from tsneural.arg.network import KIND, Mainspring
 from tsneural.arg.sizes.summary import MAX_HAPLOTYPES
 from tsneural.arg.threading.networks import ThreadingNetworks
-from tsneural.arg.training import sizes, threading
+from tsneural.arg.training import labellers, sizes, threading
 from tsneural.arg.training.corpus import resolve_target, simulate_corpus
-from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, draw_graphs, label_nodes, probe
-from tsneural.arg.training.examples import Example, draw_example
-from tsneural.arg.training.flaws import draw_flaws, draw_partners
-from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_sample_size, draw_windows, pair_loss
-from tsneural.arg.training.pieces import infer_piece
+from tsneural.arg.training.dating import SPECTRUM_WEIGHT, dating_loss, draw_graphs
+from tsneural.arg.training.pairs import SAMPLE_SIZES, draw_windows, pair_loss
 from tsneural.arg.training.simulation import RATIO_RANGE, Simulation
-from tsneural.arg.training.site_check import draw_sites, label_sites, site_loss
-from tsneural.arg.trees.dating import gamma_mean
+from tsneural.arg.training.site_check import draw_sites, site_loss
 from tsneural.errors import InputError, whole_number
 from tsneural.files import PathLike
 from tsneural.nn.batches import Draw
@@ -56,6 +51,7 @@ FINE_TUNING_EFFORT, SCRATCH_EFFORT = 0.5, 4
 GPU_BATCH_SCALE = 24
 MAX_BATCH_SCALE = 256
 EXAMPLES_PER_TASK = 10
+MIN_SHRINKAGE = 0.3  # a network that has hardly learned the sign must not have its noise magnified
 
 Arrays = dict[str, np.ndarray]
 Labeller = Callable[[Mainspring, Simulation, np.random.Generator], Arrays]
@@ -148,6 +144,7 @@ def train_mainspring(
             trainer(simulations)
     if not fine_tuning:
         run.train_threading()
+    tests = run.simulate(plan["test_examples"], seed + 1, graph, samples)
     model.info = model.info | {
         "reads_people": model.reads_people or only in (None, "pairs"),
         "settings": plan
@@ -162,7 +159,8 @@ def train_mainspring(
             "size_history_haplotypes": [2, MAX_HAPLOTYPES],
             "recombination_per_mutation": RATIO_RANGE,
         },
-        "error": run.measure(run.simulate(plan["test_examples"], seed + 1, graph, samples)),
+        "error": run.measure(tests),
+        "sign_shrinkage": run.measure_shrinkage(tests),
     }
     return model
 
@@ -196,20 +194,20 @@ class Run:
         )
 
     def train_site_check(self, simulations: list[Simulation]) -> None:
-        sites = _stacked(self._label(_site_example, simulations, "site_examples"))
+        sites = _stacked(self._label(labellers.site_example, simulations, "site_examples"))
         draw = functools.partial(draw_sites, sites, self.batch_scale)
         loss = functools.partial(site_loss, self.model.site_check)
         self._train(self.model.site_check, loss, draw, "site_steps", 6e-3, self._state())
 
     def train_dating(self, simulations: list[Simulation]) -> None:
-        graphs = self._label(_dating_example, simulations, "dating_examples")
+        graphs = self._label(labellers.dating_example, simulations, "dating_examples")
         draw = functools.partial(draw_graphs, graphs, self.batch_scale)
         spectrum_weight = 0.0 if "spectrum-loss" in self.model.without else SPECTRUM_WEIGHT
         loss = functools.partial(dating_loss, self.model.dating, spectrum_weight)
         self._train(self.model.dating, loss, draw, "dating_steps", 5e-3, self._state())
 
     def train_sizes(self, _: list[Simulation]) -> None:
-        pieces = _stacked(self._label(_size_piece, [None], "size_pieces"))
+        pieces = _stacked(self._label(labellers.size_piece, [None], "size_pieces"))
         counts = self.plan["size_histories"], self.plan["response_steps"]
         bank = sizes.fill_bank(pieces, *counts, self.seed, **self.parallel)
         draw = functools.partial(sizes.draw_summaries, bank, self.batch_scale)
@@ -230,8 +228,13 @@ class Run:
 
     def measure(self, simulations: list[Simulation]) -> dict[str, float]:
         """The mean squared error of ln pair times, and the coverage of their 95% intervals."""
-        scores = _stacked(self._label(_test_example, simulations, "test_examples"))
+        scores = _stacked(self._label(labellers.scored_example, simulations, "test_examples"))
         return {name: round(float(values.mean()), 4) for name, values in scores.items()}
+
+    def measure_shrinkage(self, simulations: list[Simulation]) -> float:
+        """The share of a true excess of recombination per mutation that the pair network reports."""
+        signs = _stacked(self._label(labellers.thinned_example, simulations, "test_examples"))
+        return round(max(float(signs["seen"].sum() / signs["true"].sum()), MIN_SHRINKAGE), 3)
 
     def _state(self) -> str:
         return self.model.weights().checksum
@@ -279,7 +282,7 @@ class Run:
             )
             for first in range(0, count, EXAMPLES_PER_TASK)
         ]
-        saved = self._saved(stage, count, self._state())
+        saved = self._saved(stage, count, self._state(), labeller.__name__)
         description = stage.replace("_", " ")
         logger.info("making %d %s", count, description)
         batches = map_tasks(
@@ -304,37 +307,3 @@ def _label_batch(task: tuple[Labeller, Mainspring, list[Simulation], tuple[int, 
 
 def _stacked(examples: list[Arrays]) -> Arrays:
     return {name: np.concatenate([example[name] for example in examples]) for name in examples[0]}
-
-
-def _draw(simulation: Simulation, rng: np.random.Generator) -> Example:
-    partners = draw_partners(min(draw_sample_size(rng, late=True), simulation.num_haplotypes), rng)
-    return draw_example(simulation, partners, draw_flaws(partners, rng), rng)
-
-
-def _site_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
-    example = _draw(simulation, rng)
-    return label_sites(model.predict(example.sites, 0, len(example.sites)), example)
-
-
-def _dating_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
-    example = _draw(simulation, rng)
-    predictions = model.predict(example.sites, 0, len(example.sites))
-    return label_nodes(model.assemble(example.sites, predictions), example, rng)
-
-
-def _size_piece(model: Mainspring, _: Simulation, rng: np.random.Generator) -> Arrays:
-    return infer_piece(model, rng)
-
-
-def _test_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
-    example = _draw(simulation, rng)
-    genealogy, log_time, shape, *_ = model(example.sites)
-    nodes, truth = probe(genealogy, example, rng)
-    mean = gamma_mean(torch.from_numpy(log_time), torch.from_numpy(shape)).numpy()
-    low, high = Gamma(mean, mean**2 / shape).interval(0.95)
-    return {
-        "log_time_mse": np.square(log_time[nodes] - truth).mean(keepdims=True),
-        "coverage_of_95": ((low[nodes] <= np.exp(truth)) & (np.exp(truth) <= high[nodes])).mean(
-            keepdims=True
-        ),
-    }
