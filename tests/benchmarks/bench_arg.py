@@ -17,6 +17,7 @@ SEEDS = (1, 2, 3)
 BRANCH_STATISTICS = ("diversity", "segregating_sites")
 # The error of SINGER's posterior mean on seed 1. It takes minutes a case, so it is not run here.
 SINGER = dict(zip(SCENARIOS, (0.337, 0.249, 0.175, 0.778, 0.384, 0.673, 0.410), strict=True))
+SINGER_POSITIONS = (100, 25)  # at which it was scored: the second for the large sample
 
 
 def timed(function, *arguments, **options):
@@ -28,7 +29,11 @@ def compare(case, peers):
     """Our scores and the peers'."""
     (ts, fit), seconds = timed(infer, case, return_fit=True)
     ours = score(case.truth, ts) | {"seconds": seconds, "coverage": coverage(case.truth, fit, 40)}
-    ours["posterior"] = score(case.truth, ts, node_times=np.exp(node_log_times(ts)))["error"]
+    posterior = np.exp(node_log_times(ts))
+    ours["posterior"] = score(case.truth, ts, node_times=posterior)["error"]
+    count = SINGER_POSITIONS[case.scenario == SCENARIOS["large"]]
+    for source, times in (("time", None), ("mn and vr", posterior)):
+        ours[source] = score(case.truth, ts, count, times)["error"]
     for name in BRANCH_STATISTICS:
         ours[name] = getattr(ts, name)(mode="branch") / getattr(case.truth, name)(mode="branch")
     ts, seconds = peers(case)
@@ -53,8 +58,8 @@ def scenario_rows(peers):
         errors, f1s = ([f"{side[key]:.3f}" for side in (ours, peer)] for key in ("error", "f1"))
         yield Row(f"{name}: squared error of ln pair time", *errors, f"{ratios[-1]:.2f}", "at most 0.65")
         yield Row(f"{name}: the same from mn and vr", f"{ours['posterior']:.3f}")
-        for key, source in (("error", "time"), ("posterior", "mn and vr")):
-            first = sides[0][0][key]
+        for source in ("time", "mn and vr"):
+            first = sides[0][0][source]
             singer = f"{first:.3f}", f"{SINGER[name]:.3f}", f"{first / SINGER[name]:.2f}"
             yield Row(f"{name}: seed 1 from {source}, beside SINGER", *singer, "at most 1")
         for key in BRANCH_STATISTICS:

@@ -15,11 +15,12 @@ from tests.benchmarks.arg_scenarios import (
     simulate,
 )
 from tests.benchmarks.harness import Row
+from tsneural import InputError
 
 FIRST_SEED = 9100
 RECENT_TIMES = np.geomspace(150, 10_000, 12)
 BAND_TIMES = np.geomspace(100, 100_000, 16)
-NUM_HISTORIES = 12
+NUM_HISTORIES = 24
 FLAWS = {
     "switch errors": arg_flaws.add_switches,
     "false heterozygotes": arg_flaws.add_false_heterozygotes,
@@ -36,13 +37,9 @@ def rows():
         yield from pair_time_rows(peers)
 
 
-def history_of(case):
-    return infer_people(case, return_fit=True, random_seed=1)[1].size_history
-
-
-def band(case, times):
+def band(case, times, **options):
     """A time before the history's first takes the band of that one."""
-    history = history_of(case)
+    history = infer_people(case, return_fit=True, random_seed=1, **options)[1].size_history
     return history.quantiles(times=times.clip(history.times[0]))
 
 
@@ -84,12 +81,17 @@ def spoilt_cases(history, seed, rng):
 
 
 def band_rows(first_seed=FIRST_SEED, count=NUM_HISTORIES):
-    results = collections.defaultdict(list)
+    results, num_refused = collections.defaultdict(list), 0
     for seed in range(first_seed, first_seed + count):
         history = random_history(rng := np.random.default_rng(seed))
         truth = demography_of(history).debug().population_size_trajectory(BAND_TIMES)[:, 0]
         for name, case in spoilt_cases(history, seed, rng):
-            results[name].append(np.log(band(case, BAND_TIMES) / truth))
+            try:
+                sizes = band(case, BAND_TIMES)
+            except InputError:
+                sizes, num_refused = band(case, BAND_TIMES, check_density=False), num_refused + 1
+            results[name].append(np.log(sizes / truth))
+    yield Row("taken for sparse data", f"{num_refused} of {count * len(results)}")
     for name, errors in results.items():
         low, median, high = np.swapaxes(errors, 0, 1)
         covered = np.mean((low <= 0) & (high >= 0))

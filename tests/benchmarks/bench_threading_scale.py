@@ -4,7 +4,11 @@ import resource
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.bench_arg_scale import run, simulate
+import msprime
+import numpy as np
+import tskit
+
+from tests.benchmarks.bench_arg_scale import RATE, run, simulate
 from tests.benchmarks.harness import Row, duration
 
 
@@ -15,6 +19,17 @@ def cost(folder, *options):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, memory
 
 
+def chromosome(folder, copies):
+    """Copies of 2 Mb, end to end, from as many people as 1000 Genomes has, after strong growth."""
+    demography = msprime.Demography.isolated_model([1e6], growth_rate=[np.log(100) / 400])
+    demography.add_population_parameters_change(400, initial_size=1e4, growth_rate=0)
+    piece = msprime.sim_ancestry(
+        2504, demography=demography, sequence_length=2e6, recombination_rate=RATE, random_seed=1
+    )
+    piece = msprime.sim_mutations(piece, RATE, random_seed=1)
+    piece.concatenate(*[piece] * (copies - 1)).dump(folder / "input.trees")
+
+
 def rows():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -22,14 +37,19 @@ def rows():
         cost(folder)  # fills the compiler's cache
         start_up, _ = cost(folder)
         yield Row("start-up", duration(start_up))
-        # People and megabases: the smaller work, the larger, and the target for the ratio of their times.
-        for small, large, target in (((1000, 1), (10_000, 1), "15x"), ((2500, 5), (2500, 20), "4x")):
+        # How to make the input, the smaller work, the larger, and the target for the ratio of their times.
+        for make, small, large, target in (
+            (simulate, (1000, 1e6), (10_000, 1e6), "15x"),
+            (simulate, (2500, 5e6), (2500, 2e7), "4x"),
+            (chromosome, (8,), (24,), "3x"),
+        ):
             times = []
-            for people, length in (small, large):
-                simulate(folder, people, length * 1e6)
+            for size in (small, large):
+                make(folder, *size)
                 seconds, memory = cost(folder)
                 times.append(seconds - start_up)
-                work = f"{2 * people:,} x {length} Mb"
+                ts = tskit.load(folder / "input.trees")
+                work = f"{ts.num_samples:,} x {ts.sequence_length / 1e6:g} Mb, {ts.num_sites:,} sites"
                 yield Row(f"{work}: CPU time", duration(seconds))
                 yield Row(f"{work}: memory", f"{memory / 1e9:.2f} GB", target="under 4 GB")
             yield Row(
