@@ -22,10 +22,10 @@ def timed_search(path, **options):
     return ranking, time.process_time() - start
 
 
-def case_rows(name):
+def case_rows(name, **options):
     file, score, count, allowed = CASES[name]
     path = real_data("sfs", name, file)
-    ranking, cost = timed_search(path)
+    ranking, cost = timed_search(path, **options)
     best = ranking.rows[0]
     yield Row(f"`{name}`: AIC", f"{best.aic:.1f}", f"{2 * (count - score):.1f}", "", "no higher")
     yield Row(f"`{name}`: log-likelihood", f"{best.log_likelihood:.2f}", f"{score:.2f}")

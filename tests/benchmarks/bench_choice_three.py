@@ -7,4 +7,4 @@ from tests.benchmarks.harness import real_data
 def rows():
     if real_data():
         load_kernels()
-        yield from case_rows("ooa3")
+        yield from case_rows("ooa3", time_budget=300)
