@@ -24,7 +24,10 @@ from tests.benchmarks.history_scenarios import (
 )
 
 PHLASH_PARTICLES, PHLASH_ITERATIONS = 500, 1000  # its defaults
-FEW_PARTICLES, PHLASH_HISTORIES = 4, ("bottleneck",)  # without a GPU its defaults take hours
+FEW_PARTICLES, PHLASH_HISTORIES = (
+    4,
+    ("bottleneck", "zigzag", "decline"),
+)  # without a GPU its defaults take hours
 EVERY_KIND = {"no flaw": (), **{flaw: (flaw,) for flaw in FLAWS}, "all flaws": FLAWS}
 NONE_AND_ALL = {"no flaw": (), "all flaws": FLAWS}
 
