@@ -8,7 +8,7 @@ from tests.benchmarks.arg_scenarios import infer, local_trees, score
 from tsneural import InputError, Mainspring
 from tsneural.arg.training import dating, histories, labellers, pieces, stages, threading, train_mainspring
 from tsneural.arg.training.examples import draw_example
-from tsneural.arg.training.flaws import draw_flaws, draw_partners
+from tsneural.arg.training.flaws import Flaws, draw_flaws, draw_partners
 from tsneural.arg.training.simulation import pair_ancestors, simulate
 from tsneural.cli import main
 from tsneural.nn.training import Step
@@ -66,6 +66,18 @@ def test_spoilt_examples_keep_their_clock():
         ratios.append([differs.sum() / (times @ lengths), times[differs].mean() / times.mean()])
     clock, excess_age = np.median(ratios, axis=0)
     assert clock == pytest.approx(1, abs=0.12) and excess_age > 1.1
+
+
+def test_a_thinned_example_states_as_much_recombination_per_mutation_as_the_user_would():
+    rng = np.random.default_rng(4)
+    samples = [msprime.SampleSet(10, 0, ploidy=1)]
+    simulation = simulate(msprime.Demography.isolated_model([1e4]), samples, 500, rng)
+    whole, thinned = (
+        draw_example(simulation, np.arange(10), Flaws(thinning=share), np.random.default_rng(1)).sites
+        for share in (0, 1)
+    )
+    assert len(thinned) < len(whole) / 2
+    assert thinned.crossovers_per_mutation == pytest.approx(whole.crossovers_per_mutation, rel=0.01)
 
 
 def test_graphs_side_by_side_have_the_mean_of_their_losses():

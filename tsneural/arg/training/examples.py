@@ -61,7 +61,9 @@ def draw_example(
         time_unit = observed * (pair_time / observed) ** rng.random() * rng.lognormal(0, 0.1)
     genetic_map = simulation.genetic_map[:, [0, -1]] if flaws.flat_map else simulation.genetic_map
     mutation = 2 * time_unit * mutation_rate * np.interp(position, knots, open_bases)
-    recombination = 2 * time_unit * np.exp(-flaws.map_error) * np.interp(position, *genetic_map)
+    # A user's unit of time comes from diversity, so thinning shortens it, and hides crossovers too.
+    stated = np.exp(-flaws.map_error - flaws.thinning)
+    recombination = 2 * time_unit * stated * np.interp(position, *genetic_map)
     reverse = rng.random() < 0.5
     if reverse:
         rows = rows[::-1]

@@ -55,5 +55,5 @@ def scored_example(model: Mainspring, simulation: Simulation, rng: np.random.Gen
 
 def thinned_example(model: Mainspring, simulation: Simulation, rng: np.random.Generator) -> Arrays:
     example = _draw(simulation, rng, thinning=rng.uniform(*THINNINGS), map_error=0)
-    signs = model.predict(example.sites, 0, len(example.sites)).signs
-    return {"seen": signs[:, 0].mean(keepdims=True), "true": np.array(example.flaws.signs[:1])}
+    signs = model.predict(example.sites, 0, len(example.sites)).signs[:, 0]
+    return {"seen": signs, "true": np.full(len(signs), example.flaws.signs[0])}
