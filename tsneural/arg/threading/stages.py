@@ -16,8 +16,8 @@ from tsneural.arg.threading.times import date_segments
 from tsneural.arg.trees.assembly import spectrum_bins
 from tsneural.arg.trees.dated import DatedTrees, with_young_ancestors_kept
 
-MIN_SUPPORT = 0.27  # a clade raises the expected F1 if its chance is over half of that
-EDGE_PRICE = 0.45  # in ln odds, for each edge that leaving a node out would add
+MIN_SUPPORT = 0.35  # a clade raises the expected F1 if its chance is over about half of that F1
+EDGE_PRICE = 0.7  # in ln odds, for each edge that leaving a node out would add
 
 
 def thread(

@@ -15,7 +15,7 @@ from tsneural.nn.training import Step
 
 NUM_PROBES = 300
 GRAPHS_PER_STEP = 2
-SPECTRUM_WEIGHT = 0.0005  # small, since stretching the times mends most of the spectrum afterwards
+SPECTRUM_WEIGHT = 0.002
 
 
 def probe(genealogy: Genealogy, example: Example, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
