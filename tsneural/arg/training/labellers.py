@@ -1,5 +1,7 @@
 """What each later stage learns from, or is judged by: the output of the model on one flawed simulation."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -19,7 +21,7 @@ THINNINGS = (0.6, 1.6)  # in ln, about where the check for sparse data decides
 Arrays = dict[str, np.ndarray]
 
 
-def _draw(simulation: Simulation, rng: np.random.Generator, **fixed: float) -> Example:
+def _draw(simulation: Simulation, rng: np.random.Generator, **fixed: Any) -> Example:
     partners = draw_partners(min(draw_sample_size(rng, late=True), simulation.num_haplotypes), rng)
     return draw_example(simulation, partners, draw_flaws(partners, rng)._replace(**fixed), rng)
 

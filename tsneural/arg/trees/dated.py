@@ -26,7 +26,7 @@ class DatedTrees(NamedTuple):
         inside = (start <= site) & (site < stop)
         return self._replace(
             edges=edges[edges[:, 0] < edges[:, 1]],
-            mutations=self.mutations[inside].astype(np.int32) + np.int32([shift, 0, 0, 0]),
+            mutations=self.mutations[inside].astype(np.int32) + np.array([shift, 0, 0, 0], np.int32),
             root_alleles=self.root_alleles[start:stop],
             ages=self.ages[inside] if len(self.ages) else self.ages,
         )
