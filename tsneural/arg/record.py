@@ -92,7 +92,8 @@ class Record:
 
     def describe(self) -> list[str]:
         """Lines that say what was done with the input."""
-        lines = [line.rstrip(".") + "." for line in (self.polarisation, *self.findings)]
+        polarisation = self.polarisation[:1].upper() + self.polarisation[1:]
+        lines = [line.rstrip(".") + "." for line in (polarisation, *self.findings)]
         if self.num_repolarised:
             lines.append(f"The trees overruled the given ancestral allele at {self.num_repolarised:,} sites.")
         if self.num_imputed:
