@@ -134,7 +134,7 @@ def test_constraining_orders_any_graph_and_is_optimal_on_a_chain(size, seed):
 def test_the_shipped_weights_are_small_and_say_how_they_were_made():
     model = Mainspring.load()
     assert isinstance(model, torch.nn.Module) and SHIPPED_WEIGHTS.stat().st_size < 10e6
-    assert model.info["settings"]["random_seed"] and 0.9 < model.info["error"]["coverage_of_95"] < 0.98
+    assert model.info["settings"]["effort"] == 1 and 0.9 < model.info["error"]["coverage_of_95"] < 0.98
     with pytest.raises(InputError, match="its parts are"):
         Mainspring(without=("escapement",))
 
